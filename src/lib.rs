@@ -23,6 +23,8 @@ mod raft;
 #[cfg(feature = "node")]
 mod server;
 mod service;
+#[cfg(feature = "sql")]
+pub mod sql;
 #[doc(hidden)]
 pub mod state;
 #[cfg(feature = "node")]

@@ -17,6 +17,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("blocking", &["client", "provider", "clock"]),
     ("testing", &["blocking", "client", "provider", "clock"]),
     ("guarded", &["testing", "blocking", "client"]),
+    ("sql", &["client"]),
     ("server", &["service", "wire", "client"]),
 ];
 

@@ -1,0 +1,3 @@
+//! A flash sale whose stock is in a SQL table.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Stock in your own SQL table, behind a fast gate.
