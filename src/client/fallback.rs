@@ -46,7 +46,9 @@ type Namespace = (String, String);
 
 /// The local client for `namespace`: a share is the process's, however many clients it has.
 fn shared_by_process(namespace: Namespace, local: ClientBuilder) -> Result<Client> {
-    static LOCALS: Mutex<BTreeMap<Namespace, Weak<Inner>>> = Mutex::new(BTreeMap::new());
+    static LOCALS: Mutex<BTreeMap<(u32, Namespace), Weak<Inner>>> = Mutex::new(BTreeMap::new());
+    // A forked child inherits its parent's clients, but not the thread that drives them.
+    let namespace = (std::process::id(), namespace);
     let mut locals = LOCALS.lock();
     locals.retain(|_, local| local.strong_count() > 0);
     if let Some(inner) = locals.get(&namespace).and_then(Weak::upgrade) {

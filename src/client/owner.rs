@@ -76,7 +76,7 @@ impl Owner {
     }
 
     /// An owner for a new scope inside the running one. Two such scopes exclude each other.
-    pub(crate) fn nested() -> Self {
+    pub fn nested() -> Self {
         Self(Arc::new(Holdings { parent: Self::current(), claims: Mutex::default() }))
     }
 
