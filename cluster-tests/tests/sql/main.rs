@@ -1,0 +1,3 @@
+//! `tenure::sql` against real MariaDB and PostgreSQL servers.
+
+fn main() {}
