@@ -57,7 +57,7 @@ struct Cost {
 
 impl Bench {
     fn new() -> Self {
-        let out = Output { events: Some(Vec::new()), changes: None };
+        let out = Output { events: Some(Vec::new()), ..Output::default() };
         let mut bench = Self { state: State::default(), out, applied: 0, pending: Vec::new() };
         let origin = Arc::new(Origin { host: name("bench"), pid: 0 });
         bench.apply(Action::Open { ttl: limits::TTL_DEFAULT, origin });

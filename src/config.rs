@@ -13,7 +13,7 @@ use std::time::Duration;
 use config::{FileFormat, Format, Value, ValueKind};
 
 use crate::model::limits::{self, check_duration};
-use crate::model::{Error, Key, Result};
+use crate::model::{Error, Key, Result, port_of};
 
 /// Settings for a client, a node or both. What is `None` has its default.
 ///
@@ -54,6 +54,10 @@ pub struct Config {
     pub dir: Option<PathBuf>,
     /// The founding members' addresses, by id.
     pub peers: BTreeMap<u64, String>,
+    /// The `HOST:PORT` at which others reach a node.
+    pub advertise: Option<String>,
+    /// Whether an empty node waits to be taken into a cluster, and never founds one.
+    pub join: bool,
     /// Whether a node may listen off loopback without TLS and authentication.
     pub insecure: bool,
     /// The least log that a node writes between two checkpoints.
@@ -78,6 +82,8 @@ impl Config {
         "listen",
         "dir",
         "peers",
+        "advertise",
+        "join",
         "insecure",
         "checkpoint_bytes",
         "digest_interval",
@@ -162,6 +168,8 @@ impl Config {
             "listen" => self.listen = Some(parse_address(word)?),
             "dir" => self.dir = Some(word.into()),
             "peers" => self.peers = parse_peers(word)?,
+            "advertise" => self.advertise = Some(parse_address(word)?),
+            "join" => self.join = parse_switch(word)?,
             "insecure" => self.insecure = parse_switch(word)?,
             "checkpoint_bytes" => self.checkpoint_bytes = Some(parse_whole(word)?),
             "digest_interval" => self.digest_interval = Some(parse_duration(word)?),
@@ -213,6 +221,8 @@ impl Config {
             listen: listen.cloned().unwrap_or(defaults.listen),
             dir: self.dir.clone().unwrap_or(defaults.dir),
             peers: self.peers.clone(),
+            advertise: self.advertise.clone(),
+            join: self.join,
             insecure: self.insecure,
             checkpoint_bytes: self.checkpoint_bytes.unwrap_or(defaults.checkpoint_bytes),
             digest_interval: self.digest_interval.unwrap_or(defaults.digest_interval),
@@ -313,14 +323,7 @@ fn parse_whole(text: &str) -> Result<u64> {
 }
 
 fn parse_address(text: &str) -> Result<String> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok() => {
-            Ok(text.into())
-        }
-        _ => Err(Error::invalid(format!(
-            "{text:?} is not an address; write it as HOST:PORT, like 127.0.0.1:7420"
-        ))),
-    }
+    port_of(text).map(|_| text.into())
 }
 
 fn parse_switch(text: &str) -> Result<bool> {

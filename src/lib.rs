@@ -41,7 +41,7 @@ pub use client::{
 pub use guarded::{Registry, current};
 pub use model::{Error, ErrorKind, Handle, Result, SemaphoreLimits, Token};
 #[cfg(feature = "node")]
-pub use node::{Node, NodeConfig};
+pub use node::{Node, NodeConfig, Recovered, Recovery};
 #[cfg(feature = "opentelemetry")]
 pub use opentelemetry;
 pub use tenure_macros::{

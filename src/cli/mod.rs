@@ -1,6 +1,7 @@
 //! The command line: its grammar, and the way from arguments to an exit code. Each command has a file.
 
 mod acquire;
+mod backup;
 mod bench;
 mod check;
 mod claim;
@@ -11,9 +12,11 @@ mod extend;
 mod failure;
 mod inherited;
 mod list;
+mod member;
 mod output;
 mod parse;
 mod process;
+mod recover;
 mod release;
 mod revoke;
 mod run;
@@ -93,6 +96,15 @@ enum Command {
     Stock(stock::Command),
     /// Show the members, the leader and their lag; exit 0 only with a quorum
     Status,
+    /// Add and remove nodes, or move the leadership
+    #[command(subcommand)]
+    Member(member::Command),
+    /// Save a running cluster's state to a file
+    Backup(backup::Args),
+    /// Make an empty directory a new cluster of one, from a backup
+    Restore(recover::RestoreArgs),
+    /// Make a stopped node's directory a new cluster of one, when its peers are lost
+    Recover(recover::Args),
     /// Measure lock cycles per second
     Bench(bench::Args),
     /// Print a completion script for a shell
@@ -146,6 +158,10 @@ async fn dispatch(cli: Cli, output: Output) -> Outcome {
         Command::Semaphore(command) => semaphore::run(command, &context).await,
         Command::Stock(command) => stock::run(command, &context).await,
         Command::Status => status::run(&context).await,
+        Command::Member(command) => member::run(command, &context).await,
+        Command::Backup(args) => backup::run(args, &context).await,
+        Command::Restore(args) => recover::restore(args, &context),
+        Command::Recover(args) => recover::recover(args, &context),
         Command::Bench(args) => bench::run(args, &context).await,
         Command::Keep(_) | Command::Completions(_) => unreachable!("they need no settings"),
     };

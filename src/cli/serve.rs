@@ -23,6 +23,12 @@ pub struct Args {
     /// Every founding member, this one included, the same on each [env: TENURE_PEERS]
     #[arg(long, value_name = "1=HOST:PORT,2=…")]
     peers: Option<String>,
+    /// Where others reach this node [env: TENURE_ADVERTISE] [default: its address in --peers, or --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Never found a cluster: if empty, wait for `tenure member add` [env: TENURE_JOIN]
+    #[arg(long)]
+    join: bool,
     /// Listen off loopback without TLS and authentication [env: TENURE_INSECURE]
     #[arg(long)]
     insecure: bool,
@@ -32,6 +38,8 @@ pub async fn run(args: Args, context: &mut Context) -> Outcome {
     context.flag("id", args.id.as_deref())?;
     context.flag("listen", args.listen.as_deref())?;
     context.flag("peers", args.peers.as_deref())?;
+    context.flag("advertise", args.advertise.as_deref())?;
+    context.config.join |= args.join;
     context.config.dir = args.dir.or(context.config.dir.take());
     context.config.insecure |= args.insecure;
 

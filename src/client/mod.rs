@@ -20,6 +20,7 @@ mod mailbox;
 #[cfg(feature = "opentelemetry")]
 mod meter;
 mod metrics;
+mod operations;
 mod owner;
 mod prefix;
 mod run;

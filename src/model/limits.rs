@@ -52,8 +52,12 @@ pub const CLIENT_BACKLOG_MAX: usize = 250_000;
 pub const MESSAGE_BYTES_MAX: usize = 4 << 20;
 /// The most nodes in a cluster.
 pub const MEMBERS_MAX: usize = 9;
-/// The largest checkpoint that a node accepts from its leader.
+/// The largest checkpoint that a node accepts from its leader, and the largest backup.
 pub const CHECKPOINT_BYTES_MAX: u64 = 64 << 30;
+/// The most backups that a leader sends at one time, each from a copy in memory.
+pub const BACKUPS_MAX: usize = 2;
+/// The most keys that are named as the most contended.
+pub const CONTENDED_KEYS_MAX: usize = 100;
 /// The most watches that one node serves.
 pub const WATCHES_MAX: usize = 10_000;
 /// The most changes that a watch may fall behind before it is ended.

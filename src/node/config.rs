@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use crate::model::limits::{self, MEMBERS_MAX, check_duration};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, check_reachable, port_of};
 
 /// How to run a [`Node`](super::Node). The default is a cluster of one, on `127.0.0.1:7420`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -22,6 +22,11 @@ pub struct NodeConfig {
     pub dir: PathBuf,
     /// Every node's address by its id, this one's included. Empty for a cluster of one.
     pub peers: BTreeMap<u64, String>,
+    /// The `HOST:PORT` at which others reach this node, if not its address in `peers`, or else
+    /// the one that it listens on.
+    pub advertise: Option<String>,
+    /// With an empty directory, waits to be taken into a cluster, and never founds one.
+    pub join: bool,
     /// Allows listening beyond loopback, where anyone who can connect can do anything.
     pub insecure: bool,
     /// The least log between two checkpoints. It is never less than the last checkpoint's size.
@@ -38,6 +43,8 @@ impl Default for NodeConfig {
             listen: "127.0.0.1:7420".into(),
             dir: "tenure-data".into(),
             peers: BTreeMap::new(),
+            advertise: None,
+            join: false,
             insecure: false,
             checkpoint_bytes: 32 << 20,
             digest_interval: Duration::from_secs(60),
@@ -50,21 +57,14 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
         .map_err(serde::de::Error::custom)
 }
 
-fn port(address: &str) -> Result<u16> {
-    let is_host = |host: &str| url::Host::parse(host).is_ok();
-    let port = address.rsplit_once(':').filter(|(host, _)| is_host(host));
-    port.and_then(|(_, port)| port.parse().ok()).ok_or_else(|| {
-        Error::invalid(format!("{address:?} is not an address; write it as HOST:PORT"))
-    })
-}
-
 impl NodeConfig {
     pub(super) fn validate(&self) -> Result<()> {
         let Self { id, peers, .. } = self;
-        let listens_anywhere = port(&self.listen)? == 0;
+        let listens_anywhere = port_of(&self.listen)? == 0;
         if let Ok(address) = self.listen.parse() {
             self.check_exposure(address)?;
         }
+        self.advertise.as_deref().map(check_reachable).transpose()?;
         check_duration("digest interval", self.digest_interval, &limits::LEASE)?;
         if self.dir.as_os_str().is_empty() {
             return Err(Error::invalid("the data directory's name is empty; pass --dir"));
@@ -81,7 +81,7 @@ impl NodeConfig {
             )));
         }
         for (peer, address) in peers {
-            if port(address)? == 0 || listens_anywhere {
+            if port_of(address)? == 0 || listens_anywhere {
                 return Err(Error::invalid("peers cannot find a node on port 0; choose a port"));
             }
             if let Some((other, _)) = peers.range(..peer).find(|(_, other)| *other == address) {

@@ -1,9 +1,9 @@
 //! A cluster member, assembled from its storage, Raft, the service and the server.
 
 mod config;
+mod recovery;
 mod severable;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::config::NodeConfig;
+pub use self::recovery::{Recovered, Recovery};
 use self::severable::severable;
 use crate::clock::SystemClock;
 use crate::model::{Error, ErrorKind, Result};
@@ -205,11 +206,15 @@ async fn assemble(
     config.validate()?;
     // The port comes first, so that a node that cannot have it leaves no directory behind.
     let (address, incoming) = listen(&config, &environment).await?;
-    let NodeConfig { id, mut peers, checkpoint_bytes, digest_interval, .. } = config;
-    if peers.is_empty() {
-        peers = BTreeMap::from([(id, address.to_string())]);
+    let NodeConfig {
+        id, mut peers, advertise, join: joins, checkpoint_bytes, digest_interval, ..
+    } = config;
+    match advertise {
+        Some(advertised) => _ = peers.insert(id, advertised),
+        None => _ = peers.entry(id).or_insert_with(|| address.to_string()),
     }
-    let settings = Settings { id, peers, checkpoint_bytes, digest_interval, election: ELECTION };
+    let settings =
+        Settings { id, peers, joins, checkpoint_bytes, digest_interval, election: ELECTION };
     let (machine, network) = (Machine::default(), environment.network.clone());
     let close = {
         let storage = storage.clone();

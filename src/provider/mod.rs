@@ -24,7 +24,8 @@ pub use self::capabilities::Capabilities;
 pub use self::url::{Password, ServerUrl};
 use crate::clock::{Clock, SystemClock};
 use crate::model::{
-    Answer, Change, Error, Event, Freshness, Origin, Query, Request, RequestNo, Result, Status,
+    Answer, Backup, Change, Error, Event, Freshness, MemberChange, Origin, Query, Request,
+    RequestNo, Result, Status, no_cluster,
 };
 pub use crate::wire::net::{Connection, Incoming, Io, Network, Tcp};
 
@@ -49,6 +50,16 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Describes its servers. It answers without a quorum too.
     async fn status(&self) -> Result<Status>;
+
+    /// Changes its members. Only a Tenure cluster can.
+    async fn change_members(&self, _: MemberChange) -> Result<()> {
+        Err(no_cluster())
+    }
+
+    /// Copies its state. Only a Tenure cluster can.
+    async fn backup(&self) -> Result<Backup> {
+        Err(no_cluster())
+    }
 }
 
 /// An open session, as two channels. Dropping `orders` abandons it to expire.

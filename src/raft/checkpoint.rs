@@ -49,10 +49,9 @@ impl Source {
     }
 }
 
-/// Writes a checkpoint, and returns its length.
-fn encode(meta: &SnapshotMeta, state: &Frozen, out: &mut dyn Write) -> io::Result<u64> {
-    let (mut digest, mut length) = (Xxh3::new(), 0);
-    let mut buffer = convert::encode_header(meta).encode_length_delimited_to_vec();
+/// Writes `preamble`, the records and a digest of both, and returns their length.
+pub(super) fn seal(preamble: Vec<u8>, state: &Frozen, out: &mut dyn Write) -> io::Result<u64> {
+    let (mut digest, mut length, mut buffer) = (Xxh3::new(), 0, preamble);
     let mut records = state.records().peekable();
     while !buffer.is_empty() || records.peek().is_some() {
         while let Some(record) = records.next_if(|_| buffer.len() < WRITE_BYTES) {
@@ -68,17 +67,25 @@ fn encode(meta: &SnapshotMeta, state: &Frozen, out: &mut dyn Write) -> io::Resul
     Ok(length)
 }
 
+/// What was sealed, if the digest is right.
+pub(super) fn unseal(bytes: &[u8]) -> Option<&[u8]> {
+    let (body, digest) = bytes.split_last_chunk()?;
+    (xxh3_128(body).to_be_bytes() == *digest).then_some(body)
+}
+
 /// Checks the digest, and splits the header from the records.
 pub(super) fn verify(bytes: &[u8]) -> io::Result<(SnapshotMeta, &[u8])> {
-    let (mut body, _) = (bytes.split_last_chunk())
-        .filter(|(body, digest)| xxh3_128(body).to_be_bytes() == **digest)
-        .ok_or_else(|| malformed("checkpoint: its digest is wrong"))?;
+    let mut body = unseal(bytes).ok_or_else(|| malformed("checkpoint: its digest is wrong"))?;
     let header = CheckpointHeader::decode_length_delimited(&mut body)?;
     Ok((convert::decode_header(header)?, body))
 }
 
 fn decode(bytes: &[u8]) -> io::Result<(SnapshotMeta, State)> {
-    let (meta, mut rest) = verify(bytes)?;
+    let (meta, records) = verify(bytes)?;
+    Ok((meta, decode_records(records)?))
+}
+
+pub(super) fn decode_records(mut rest: &[u8]) -> io::Result<State> {
     let config = bincode::config::standard().with_limit::<{ 64 << 20 }>();
     let records = std::iter::from_fn(|| {
         let (record, length) = bincode::serde::decode_from_slice::<Record, _>(rest, config).ok()?;
@@ -89,7 +96,7 @@ fn decode(bytes: &[u8]) -> io::Result<(SnapshotMeta, State)> {
     if !rest.is_empty() {
         return Err(malformed("checkpoint record"));
     }
-    Ok((meta, state.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?))
+    state.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// A generation is named for the number of entries that it covers.
@@ -176,7 +183,8 @@ impl Checkpoints {
         self.store(&meta, move |storage| {
             let mut length = 0;
             storage.save_checkpoint(generation(&header), &mut |out| {
-                encode(&header, &state, out).map(|written| length = written)
+                let preamble = convert::encode_header(&header).encode_length_delimited_to_vec();
+                seal(preamble, &state, out).map(|written| length = written)
             })?;
             Ok((length, ()))
         })

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::model::Histogram;
 use crate::storage::{Identity, Storage, offload};
 
 pub(super) struct Disk {
     pub storage: Arc<dyn Storage>,
+    pub sync_times: Mutex<Histogram>,
     identity: Mutex<Identity>,
     /// Held while the identity is being replaced.
     saving: tokio::sync::Mutex<()>,
@@ -21,6 +23,7 @@ impl Disk {
         let identity = Mutex::new(offload(&storage, move |disk| disk.open(node)).await?);
         Ok(Arc::new(Self {
             storage,
+            sync_times: Mutex::default(),
             identity,
             saving: Default::default(),
             fault: Mutex::new(None),

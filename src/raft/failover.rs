@@ -84,8 +84,14 @@ mod tests {
     fn start(id: u64, peers: &BTreeMap<u64, String>, dir: &TempDir) -> (Runtime, Arc<Replica>) {
         let hour = Duration::from_secs(3600);
         let (peers, election) = (peers.clone(), hour..2 * hour);
-        let settings =
-            Settings { id, peers, checkpoint_bytes: u64::MAX, digest_interval: hour, election };
+        let settings = Settings {
+            id,
+            peers,
+            joins: false,
+            checkpoint_bytes: u64::MAX,
+            digest_interval: hour,
+            election,
+        };
         let storage = Arc::new(DataDir::new(dir.path().join(id.to_string())));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let replica = runtime.block_on(async {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{Member, Raft, Replica};
+use super::{Member, Raft, Replica, metrics};
 use crate::service::Leader;
 use crate::storage::Identity;
 use crate::wire::pb::peer::Introduction;
@@ -36,7 +36,12 @@ impl Replica {
             if is_initialized || cluster.is_some_and(|cluster| cluster != directory) {
                 return Ok(());
             }
-            match self.founders().await {
+            let founders = if self.settings.joins {
+                Err("it waits to be taken in, by `tenure member add` if it is new".into())
+            } else {
+                self.founders().await
+            };
+            match founders {
                 Ok(members) if self.settings.peers.keys().next() == Some(&node) => {
                     if self.join(directory).await?.cluster == Some(directory) {
                         tracing::info!("founding cluster {directory:016x}");
@@ -58,11 +63,11 @@ impl Replica {
     /// Every founding peer by its directory id, or what stands in the way.
     async fn founders(&self) -> Result<BTreeMap<u64, Member>, String> {
         let Identity { node, directory, .. } = self.disk.identity();
-        let me = Member { id: node, address: self.settings.peers[&node].clone() };
+        let me = Member { id: node, address: self.settings.address().to_owned() };
         let mut members = BTreeMap::from([(directory, me)]);
         let answers = self.ask_configured().await;
         if answers.iter().any(|(_, there)| there.as_ref().is_some_and(|it| it.cluster.is_some())) {
-            return Err("its peers have one, whose leader will take it in; that needs a majority of the old members".into());
+            return Err("its peers have one, whose leader takes it back if a majority is up; a new node needs `tenure member add`".into());
         }
         for (Member { id, address }, there) in answers {
             let Some(there) = there else {
@@ -85,6 +90,32 @@ impl Replica {
             members.insert(there.directory, Member { id, address });
         }
         Ok(members)
+    }
+
+    /// Returns unless this is a cluster of one whose configured peers may be serving without it.
+    /// Three nodes that were each restored from one backup would each grant the same lock.
+    pub(super) async fn wait_until_unrivalled(&self, raft: &Raft) {
+        let mut told = String::new();
+        while metrics(raft).membership_config.nodes().count() == 1 {
+            let (node, ours) = (self.settings.id, self.disk.identity().cluster);
+            let obstacle = self.ask_configured().await.into_iter().find_map(|(peer, there)| {
+                let fault = match there {
+                    None => "does not answer",
+                    Some(it) if it.cluster.is_some() && it.cluster != ours => "is in another",
+                    Some(_) => return None,
+                };
+                Some(format!("node {} at {} {fault}", peer.id, peer.address))
+            });
+            let Some(obstacle) = obstacle else { return };
+            if obstacle != told {
+                tracing::warn!(
+                    "node {node} holds a cluster of one, and serves nothing while {obstacle}; \
+                     start that node on an empty directory, or leave it out of --peers"
+                );
+                told = obstacle;
+            }
+            tokio::time::sleep(4 * ROUND).await;
+        }
     }
 
     async fn ask_configured(&self) -> Vec<(Member, Option<Introduction>)> {

@@ -84,7 +84,6 @@ impl Replica {
 
     /// If this node leads, passes that to the voter that is furthest along.
     pub(super) async fn hand_over(&self, raft: &Raft) {
-        raft.runtime_config().elect(false);
         let now = metrics(raft);
         let Some(matched) = now.replication.as_ref().filter(|_| now.state.is_leader()) else {
             return;
@@ -94,11 +93,18 @@ impl Replica {
         let Some(heir) = heirs.max_by_key(|heir| matched.get(heir).copied().flatten()) else {
             return;
         };
-        _ = raft.trigger().transfer_leader(heir).await;
-        let has_passed = |then: &Metrics| then.vote.committed && then.vote != now.vote;
-        if raft.wait(Some(HAND_OVER_PATIENCE)).metrics(has_passed, "hand-over").await.is_err() {
+        if self.pass_to(raft, heir).await.is_none() {
             tracing::warn!("no successor took over in time; the others will hold an election");
         }
+    }
+
+    /// Gives up the leadership in favour of `heir`, and says who has it next.
+    pub(super) async fn pass_to(&self, raft: &Raft, heir: u64) -> Option<u64> {
+        let mine = metrics(raft).vote;
+        _ = raft.trigger().transfer_leader(heir).await;
+        let has_passed = |then: &Metrics| then.vote.committed && then.vote != mine;
+        let then = raft.wait(Some(HAND_OVER_PATIENCE)).metrics(has_passed, "hand-over").await;
+        Some(then.ok()?.vote.leader_id.node_id)
     }
 
     pub(super) fn describe(&self) -> Status {

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::audit::{self, Digests};
@@ -19,7 +19,8 @@ use super::log_store::LogStore;
 use super::outbound::Transport;
 use super::peers::Peers;
 use super::state_machine::StateMachine;
-use super::{HEARTBEAT, Raft, Replica, Settings, metrics};
+use super::{HEARTBEAT, Raft, Replica, Settings, metrics, rebuild};
+use crate::model::limits::BACKUPS_MAX;
 use crate::service::{Leader, Machine};
 use crate::storage::{Storage, offload};
 use crate::wire::net::Network;
@@ -73,19 +74,22 @@ impl Replica {
             leader: watch::Sender::new(Leader::Unknown),
             digests: Digests::new(storage),
             cut_off: Arc::default(),
+            backups: Arc::new(Semaphore::new(BACKUPS_MAX)),
         });
         if replica.disk.identity().diverged {
             return Err(audit::diverged());
         }
+        if replica.disk.identity().unfinished {
+            return Err(rebuild::unfinished());
+        }
         let instance = replica.start().await?;
-        // Three such nodes would each go on alone, and each grant the same lock.
-        let members = metrics(&instance.raft).membership_config;
-        if members.nodes().count() == 1 && replica.settings.peers.len() > 1 {
+        let members = metrics(&instance.raft).membership_config.nodes().count();
+        if members > 1 && replica.settings.founds_alone() {
             replica.stop(instance).await;
             return Err(io::Error::new(
                 ErrorKind::InvalidInput,
-                "its data directory holds a cluster of one, but --peers names others; \
-                 drop --peers, or pass an empty --dir",
+                "it has peers, but with these settings it would found a second cluster if it lost \
+                 its disk; pass --peers or --join",
             ));
         }
         Ok((replica, instance))
@@ -130,6 +134,7 @@ impl Replica {
                 biased;
                 () = &mut leave => {
                     self.leader.send_replace(Leader::Unknown);
+                    instance.raft.runtime_config().elect(false);
                     self.hand_over(&instance.raft).await;
                     self.stop(instance).await;
                     return Ok(());
@@ -156,7 +161,9 @@ impl Replica {
         let mut duties = FuturesUnordered::from_iter([
             belong.map(Some).boxed(),
             self.found_diverged(raft).map(Some).boxed(),
-            self.follow_leadership(raft).map(|()| None).boxed(),
+            (self.wait_until_unrivalled(raft).then(|()| self.follow_leadership(raft)))
+                .map(|()| None)
+                .boxed(),
             self.replace_dead_leaders(raft).map(|()| None).boxed(),
             self.take_back_emptied_nodes(raft).map(|()| None).boxed(),
             self.call_audits(raft).map(|()| None).boxed(),

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Instant;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -101,8 +102,11 @@ impl RaftLogStorage<Types> for LogStore {
         for entry in entries {
             self.write(Change::Append(convert::store_entry(entry)))?;
         }
-        let disk = self.0.clone();
-        self.0.storage.sync(Box::new(move |outcome| flushed.io_completed(disk.noted(outcome))));
+        let (disk, began) = (self.0.clone(), Instant::now());
+        self.0.storage.sync(Box::new(move |outcome| {
+            disk.sync_times.lock().record(began.elapsed().as_micros() as u64);
+            flushed.io_completed(disk.noted(outcome));
+        }));
         Ok(())
     }
 

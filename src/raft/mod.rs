@@ -6,6 +6,7 @@
 //! ([`leader`]).
 
 mod audit;
+mod backup;
 mod checkpoint;
 mod convert;
 mod disk;
@@ -15,8 +16,10 @@ mod inbound;
 mod leader;
 mod lifecycle;
 mod log_store;
+mod members;
 mod outbound;
 mod peers;
+mod rebuild;
 mod rejoin;
 mod state_machine;
 
@@ -34,13 +37,16 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use self::audit::Digests;
 use self::disk::Disk;
 use self::peers::Peers;
+pub(crate) use self::rebuild::Rebuild;
 use self::state_machine::StateMachine;
-use crate::model::{Batch, Error, ErrorKind, Leadership, Result, Status};
+use crate::model::{
+    Backup, Batch, Error, ErrorKind, Histogram, Leadership, MemberChange, Result, Status,
+};
 use crate::service::{Leader, Log, Machine};
 use crate::wire::encode_batch;
 
@@ -103,10 +109,23 @@ pub(crate) struct Settings {
     pub id: u64,
     /// Every node's address by its id, this one's included.
     pub peers: BTreeMap<u64, String>,
+    /// Whether an empty directory waits to be taken in, and never founds a cluster.
+    pub joins: bool,
     pub checkpoint_bytes: u64,
     pub digest_interval: Duration,
     /// The bounds of the election timer: [`ELECTION`], but for a test that rules the timer out.
     pub election: Range<Duration>,
+}
+
+impl Settings {
+    fn address(&self) -> &str {
+        &self.peers[&self.id]
+    }
+
+    /// Whether an empty directory would become a cluster without asking anyone.
+    fn founds_alone(&self) -> bool {
+        self.peers.len() == 1 && !self.joins
+    }
 }
 
 /// This node's part in the cluster.
@@ -121,6 +140,7 @@ pub(crate) struct Replica {
     digests: Arc<Digests>,
     /// Signalled when a stream from a leader breaks off.
     cut_off: Arc<Notify>,
+    backups: Arc<Semaphore>,
 }
 
 impl Replica {
@@ -174,5 +194,17 @@ impl Log for Replica {
 
     fn status(&self) -> Status {
         self.describe()
+    }
+
+    fn sync_times(&self) -> Histogram {
+        self.disk.sync_times.lock().clone()
+    }
+
+    async fn change_members(&self, change: MemberChange) -> Result<()> {
+        self.change(change).await
+    }
+
+    async fn backup(&self) -> Result<Backup> {
+        self.take_backup().await
     }
 }

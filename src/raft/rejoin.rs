@@ -1,4 +1,5 @@
-//! The leader's duty towards a node that has come back empty: it learns, then replaces its old self.
+//! The leader's duty towards learners: a node that has come back empty becomes one, and any that has
+//! caught up votes, in place of its old self if it had one.
 //!
 //! Each step follows from the membership alone, so a new leader carries on where the last left off.
 //! The leader only believes what it finds at a member's own address, so a process that was started
@@ -8,14 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use openraft::{ChangeMembers, LogIdOptionExt, Precondition};
+use openraft::LogIdOptionExt;
 
 use super::leader::is_reachable;
-use super::{Member, Metrics, Raft, Replica, metrics};
+use super::members::{Change, commit};
+use super::{Metrics, Raft, Replica, metrics};
 
 const ROUND: Duration = Duration::from_millis(100);
-
-type Change = ChangeMembers<u64, Member>;
 
 impl Replica {
     pub(super) async fn take_back_emptied_nodes(&self, raft: &Raft) {
@@ -34,21 +34,17 @@ impl Replica {
                 promotion => promotion,
             };
             let Some(change) = change else { continue };
-            let unchanged = Precondition::LastMembershipLogId {
-                last_membership_log_id: *now.membership_config.log_id(),
-            };
-            if let Err(error) = raft.change_membership_if(change, false, [unchanged]).await {
+            if let Err(error) = commit(raft, &now, change).await {
                 tracing::debug!(%error, "a membership change failed and will be tried again");
             }
         }
     }
 
-    /// Makes a learner of a new directory that answers in a silent voter's place.
+    /// Makes a learner of a new directory that answers in a silent member's place.
     async fn newcomer(&self, now: &Metrics) -> Option<Change> {
         let membership = now.membership_config.membership();
-        let silent = (membership.voter_ids().filter(|voter| !is_reachable(now, *voter)))
-            .filter_map(|voter| membership.get_node(&voter));
-        let answers = join_all(silent.map(|member| async move {
+        let silent = membership.nodes().filter(|(directory, _)| !is_reachable(now, **directory));
+        let answers = join_all(silent.map(|(_, member)| async move {
             Some((member, self.peers.introduce(self.peers.address(member)).await?))
         }));
         let (member, there) = answers.await.into_iter().flatten().find(|(member, there)| {
@@ -67,8 +63,8 @@ impl Replica {
     }
 }
 
-/// Swaps a learner that has the first `goal` entries for the silent voter with the same id, or
-/// completes a swap that was interrupted.
+/// Makes a voter of a learner that has the first `goal` entries, in place of any silent voter with
+/// the same id, or completes a change that was interrupted.
 fn promotion(now: &Metrics, goal: u64) -> Option<Change> {
     let membership = now.membership_config.membership();
     if let [_, new] = &membership.get_joint_config()[..] {
@@ -76,13 +72,16 @@ fn promotion(now: &Metrics, goal: u64) -> Option<Change> {
     }
     let id = |directory: u64| membership.get_node(&directory).map(|member| member.id);
     membership.non_write_voter_ids().find_map(|learner| {
-        let old = membership.voter_ids().find(|voter| id(*voter) == id(learner))?;
+        let old = membership.voter_ids().find(|voter| id(*voter) == id(learner));
         let matched = (*now.replication.as_ref()?.get(&learner)?)?;
-        if matched.index + 1 < goal || !is_reachable(now, learner) || is_reachable(now, old) {
+        if matched.index + 1 < goal
+            || !is_reachable(now, learner)
+            || old.is_some_and(|old| is_reachable(now, old))
+        {
             return None;
         }
-        tracing::info!("node {} has caught up, and replaces its old self", id(old)?);
-        let others = membership.voter_ids().filter(|voter| *voter != old);
+        tracing::info!("node {} has caught up, and votes", id(learner)?);
+        let others = membership.voter_ids().filter(|voter| Some(*voter) != old);
         Some(Change::ReplaceAllVoters(others.chain([learner]).collect::<BTreeSet<_>>()))
     })
 }

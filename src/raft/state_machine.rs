@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
@@ -12,7 +13,7 @@ use super::audit::Digests;
 use super::checkpoint::{Checkpoints, Source};
 use super::disk::Disk;
 use super::{LeaderId, LogId, Membership, Proposal, Snapshot, SnapshotMeta, Types};
-use crate::model::Leadership;
+use crate::model::{Batch, Leadership};
 use crate::service::Machine;
 use crate::state::Frozen;
 use crate::storage::damaged;
@@ -46,6 +47,13 @@ impl StateMachine {
     }
 }
 
+/// The batch in the entry `id`, and the leadership that wrote it.
+pub(super) fn read_batch(id: LogId, bytes: Bytes) -> io::Result<(Leadership, Batch)> {
+    let batch = decode_batch(bytes)
+        .map_err(|error| damaged(format_args!("entry {}: {error}", id.index)))?;
+    Ok((Leadership { term: id.leader_id.term, node: id.leader_id.node_id }, batch))
+}
+
 impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Source;
     type SnapshotBuilder = Builder;
@@ -68,10 +76,7 @@ impl RaftStateMachine<Types> for StateMachine {
                 EntryPayload::Normal(Proposal::Batch(bytes)) => {
                     turn_bytes += bytes.len();
                     self.checkpoints.count(bytes.len());
-                    let batch = decode_batch(bytes)
-                        .map_err(|error| damaged(format_args!("entry {}: {error}", id.index)))?;
-                    let leadership =
-                        Leadership { term: id.leader_id.term, node: id.leader_id.node_id };
+                    let (leadership, batch) = read_batch(id, bytes)?;
                     self.machine.apply(leadership, batch);
                 }
                 EntryPayload::Normal(Proposal::Audit) => self.digests.take(id.index, &self.machine),

@@ -2,6 +2,7 @@
 
 mod session;
 mod unary;
+mod web;
 
 use std::time::Duration;
 
@@ -34,12 +35,14 @@ pub(crate) fn routes(service: &Service, client: Client) -> Routes {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    Routes::new(
-        TenureServer::new(Api::new(service, client)).max_decoding_message_size(MESSAGE_BYTES_MAX),
-    )
-    .add_service(health)
-    .add_service(reflection().build_v1().expect("the build wrote valid descriptors"))
-    .add_service(reflection().build_v1alpha().expect("the build wrote valid descriptors"))
+    Routes::from(Routes::default().into_axum_router().merge(web::routes(service)))
+        .add_service(
+            TenureServer::new(Api::new(service, client))
+                .max_decoding_message_size(MESSAGE_BYTES_MAX),
+        )
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the build wrote valid descriptors"))
+        .add_service(reflection().build_v1alpha().expect("the build wrote valid descriptors"))
 }
 
 /// Serves `routes` until this is dropped. Connections are tasks that last as long as the runtime.
@@ -52,6 +55,7 @@ pub(crate) async fn serve(routes: Routes, incoming: Incoming) -> Result<()> {
         accepted.ok().map(std::io::Result::Ok)
     });
     Server::builder()
+        .accept_http1(true)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)

@@ -11,7 +11,8 @@ use super::session::{self, ServerFrames};
 use crate::client::Client;
 use crate::model::limits::WAIT_DEFAULT;
 use crate::model::{
-    Acquire, Answer, Error, Freshness, Handle, Query, Reply, Request, Result, Token,
+    Acquire, Answer, Backup, Error, Freshness, Handle, MemberChange, Query, Reply, Request, Result,
+    Token,
 };
 use crate::service::Service;
 use crate::wire::pb::{self, request::Kind, tenure_server::Tenure};
@@ -38,6 +39,15 @@ impl Api {
         let request = Request::try_from(kind)?;
         request.validate()?;
         Ok(Response::new(self.client.submit(request).await?.try_into()?))
+    }
+
+    async fn change_members<T>(
+        &self,
+        call: Call<T>,
+        change: fn(T) -> MemberChange,
+    ) -> Answered<pb::Done> {
+        self.link_for(&call).change_members(change(call.into_inner())).await?;
+        Ok(Response::new(pb::Done {}))
     }
 
     async fn read<Q, T>(&self, call: Call<Q>) -> Answered<T>
@@ -114,6 +124,10 @@ impl Tenure for Api {
         Ok(Response::new(self.link_for(&call).status().await?.into()))
     }
 
+    async fn stats(&self, call: Call<pb::StatsRequest>) -> Answered<pb::StatsResponse> {
+        Ok(Response::new(self.link_for(&call).stats().await?))
+    }
+
     async fn add_stock(&self, call: Call<pb::ChangeStockRequest>) -> Answered<pb::StockLevels> {
         self.write(Kind::AddStock(call.into_inner())).await
     }
@@ -173,6 +187,27 @@ impl Tenure for Api {
 
     async fn set_semaphore(&self, call: Call<pb::SetSemaphoreRequest>) -> Answered<pb::Done> {
         self.write(Kind::SetSemaphore(call.into_inner())).await
+    }
+
+    async fn add_member(&self, call: Call<pb::AddMemberRequest>) -> Answered<pb::Done> {
+        self.change_members(call, |it| MemberChange::Add { id: it.id, address: it.address }).await
+    }
+
+    async fn remove_member(&self, call: Call<pb::MemberRequest>) -> Answered<pb::Done> {
+        self.change_members(call, |member| MemberChange::Remove(member.id)).await
+    }
+
+    async fn lead(&self, call: Call<pb::MemberRequest>) -> Answered<pb::Done> {
+        self.change_members(call, |member| MemberChange::Lead(member.id)).await
+    }
+
+    type BackupStream = BoxStream<'static, Result<pb::BackupResponse, tonic::Status>>;
+
+    async fn backup(&self, call: Call<pb::BackupRequest>) -> Answered<Self::BackupStream> {
+        let Backup { bytes: total_bytes, chunks } = self.link_for(&call).backup().await?;
+        let parts = stream::iter([Ok(bytes::Bytes::new())]).chain(chunks);
+        let responses = parts.map(move |data| Ok(pb::BackupResponse { total_bytes, data: data? }));
+        Ok(Response::new(responses.boxed()))
     }
 
     type SessionStream = ServerFrames;

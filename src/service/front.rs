@@ -7,12 +7,16 @@ use futures_util::stream::{BoxStream, StreamExt};
 
 use super::stream::deposed;
 use super::{Leader, Service, watchers};
-use crate::model::{Answer, Error, Freshness, Leadership, Query, Result, Status};
-use crate::wire::{Attached, Changes, Frame, Hello, Link, Located};
+use crate::model::{
+    Answer, Backup, Error, Freshness, Leadership, MemberChange, Query, Result, Status,
+};
+use crate::wire::{Attached, Changes, Frame, Hello, Link, Located, pb};
 
 /// How long a call waits for there to be a leader, and for a majority to confirm one. An election
 /// fits, so callers ride it out; a node without a quorum says so promptly.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a leader is given to change the members.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a call waits for the leader to change.
 const LONG_POLL: Duration = Duration::from_secs(30);
 
@@ -23,15 +27,6 @@ pub(super) struct Front {
 
 fn no_quorum() -> Error {
     Error::unavailable("the cluster has no leader: this node cannot reach a majority")
-}
-
-impl Leader {
-    fn leadership(&self) -> Option<Leadership> {
-        match self {
-            Self::Unknown => None,
-            Self::Me(leadership) | Self::Other { leadership, .. } => Some(*leadership),
-        }
-    }
 }
 
 impl Front {
@@ -134,5 +129,33 @@ impl Link for Front {
             Ok(_) => self.own_status(self.catch_up().await.is_ok()),
             Err(_) => self.own_status(false),
         })
+    }
+
+    async fn stats(&self) -> Result<pb::StatsResponse> {
+        let leader = self.service.leader.borrow().clone();
+        match leader {
+            Leader::Other { leadership, link, .. } if self.forwards => {
+                self.forward(leadership, link.stats()).await
+            }
+            _ => Ok(self.service.stats().await),
+        }
+    }
+
+    async fn change_members(&self, change: MemberChange) -> Result<()> {
+        let Leader::Other { link, .. } = self.leader().await? else {
+            self.catch_up().await?;
+            return self.service.log.change_members(change).await;
+        };
+        // Not cut short by a new leader, as that may be the very change that was asked for.
+        let changed = tokio::time::timeout(CHANGE_PATIENCE, link.change_members(change)).await;
+        changed.map_err(|_| Error::unavailable("the leader did not answer"))?
+    }
+
+    async fn backup(&self) -> Result<Backup> {
+        if let Leader::Other { leadership, link, .. } = self.leader().await? {
+            return self.forward(leadership, link.backup()).await;
+        }
+        self.catch_up().await?;
+        self.service.log.backup().await
     }
 }

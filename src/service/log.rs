@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use crate::model::{Batch, Leadership, Result, Status};
+use crate::model::{
+    Backup, Batch, Histogram, Leadership, MemberChange, Result, Status, no_cluster,
+};
 use crate::wire::Link;
 
 /// Who leads, as far as this node knows.
@@ -29,6 +31,15 @@ pub(crate) enum Leader {
     },
 }
 
+impl Leader {
+    pub(super) fn leadership(&self) -> Option<Leadership> {
+        match self {
+            Self::Unknown => None,
+            Self::Me(leadership) | Self::Other { leadership, .. } => Some(*leadership),
+        }
+    }
+}
+
 /// An ordered, durable log that hands each committed batch to the [`Machine`](super::Machine).
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
@@ -47,4 +58,19 @@ pub(crate) trait Log: Send + Sync + 'static {
 
     /// This node's view, at once. The service fills in `quorum`, `sessions` and `claims`.
     fn status(&self) -> Status;
+
+    /// How long its appends have taken to become durable.
+    fn sync_times(&self) -> Histogram {
+        Histogram::default()
+    }
+
+    /// Changes the members. Only the leader can.
+    async fn change_members(&self, _: MemberChange) -> Result<()> {
+        Err(no_cluster())
+    }
+
+    /// Copies what has been applied here.
+    async fn backup(&self) -> Result<Backup> {
+        Err(no_cluster())
+    }
 }

@@ -7,9 +7,10 @@ use tokio::sync::Notify;
 
 use super::queue::Queue;
 use super::routes::Routes;
+use super::stats::Record;
 use super::watchers::Watchers;
 use crate::model::{Batch, ClaimRef, Event, Leadership, Request, SessionId};
-use crate::state::{HandOver, Output, State};
+use crate::state::{HandOver, Meter, Output, State};
 use crate::wire::Frame;
 
 /// What a log applies its entries to.
@@ -29,6 +30,8 @@ pub(super) struct Core {
     pub watchers: Watchers,
     /// Present while this node leads.
     pub office: Option<Office>,
+    pub meter: Option<Box<Meter>>,
+    pub record: Record,
 }
 
 /// What only a leader has. None of it is replicated: clients resend what is dropped with it.
@@ -44,12 +47,17 @@ pub(super) struct Office {
 impl Machine {
     /// Applies a committed entry, which `leadership` wrote, and tells whoever is listening.
     pub fn apply(&self, leadership: Leadership, batch: Batch) {
-        let Core { state, watchers, office } = &mut *self.lock();
+        let Core { state, watchers, office, meter, .. } = &mut *self.lock();
         let mut output = Output {
             events: office.as_mut().map(|office| std::mem::take(&mut office.events)),
             changes: watchers.any().then(Vec::new),
+            // Only a leader counts, or a replay would, and a sum over the nodes would count thrice.
+            meter: office.is_some().then(|| meter.take().unwrap_or_default()),
         };
         state.apply(leadership, batch, &mut output);
+        if output.meter.is_some() {
+            *meter = output.meter;
+        }
         if let (Some(office), Some(mut events)) = (office, output.events) {
             office.hand_over.settle(state, &mut events);
             office.routes.deliver(&mut events);

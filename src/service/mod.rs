@@ -11,6 +11,7 @@ mod memory;
 mod proposer;
 mod queue;
 mod routes;
+mod stats;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub(crate) struct Service {
     log: Arc<dyn Log>,
     /// The log's leader, published only once the machine is ready to act on it.
     leader: watch::Receiver<Leader>,
+    last_survey: stats::LastSurvey,
 }
 
 impl Service {
@@ -45,7 +47,7 @@ impl Service {
     ) -> (Self, impl Future<Output = ()> + Send + 'static) {
         let (publish, leader) = watch::channel(Leader::Unknown);
         let proposer = proposer::Proposer::new(machine.clone(), log.clone(), clock, publish);
-        (Self { machine, log, leader }, proposer.run())
+        (Self { machine, log, leader, last_survey: Arc::default() }, proposer.run())
     }
 
     /// The link for clients.
@@ -57,6 +59,24 @@ impl Service {
     #[cfg(feature = "node")]
     pub fn forwarded_link(&self) -> Arc<dyn Link> {
         Arc::new(front::Front { service: self.clone(), forwards: false })
+    }
+
+    /// This node's own view of the members, at once. It leaves `quorum` and the counts unset.
+    #[cfg(feature = "node")]
+    pub fn view(&self) -> crate::model::Status {
+        self.log.status()
+    }
+
+    /// One page of the keys of some `kinds`, from this node's own copy of the state.
+    #[cfg(feature = "node")]
+    pub fn page(
+        &self,
+        kinds: &[crate::model::Kind],
+        prefix: &str,
+        after: Option<&(crate::model::Key, crate::model::Kind)>,
+        limit: usize,
+    ) -> crate::model::Page {
+        self.machine.lock().state.page(kinds, prefix, after, limit)
     }
 
     /// Who leads. It closes when the service stops.

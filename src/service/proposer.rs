@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::stream::{FuturesOrdered, StreamExt};
 use tokio::sync::watch;
 
@@ -39,13 +40,21 @@ impl Proposer {
         clock: Arc<dyn Clock>,
         publish: watch::Sender<Leader>,
     ) -> Self {
-        Self { machine, log, clock, publish, run: u128::from_le_bytes(random_bytes()) as u64 }
+        let run = u128::from_le_bytes(random_bytes()) as u64;
+        machine.lock().record.run = run;
+        Self { machine, log, clock, publish, run }
     }
 
     pub async fn run(self) {
         let mut leaders = self.log.leader();
+        let mut last_known = None;
         loop {
             let leader = leaders.borrow_and_update().clone();
+            if let Some(known) = leader.leadership()
+                && last_known.replace(known).is_some_and(|last| last != known)
+            {
+                self.machine.lock().record.leader_changes += 1;
+            }
             self.machine.lock().office = matches!(leader, Leader::Me(_)).then(Office::default);
             self.publish.send_replace(leader.clone());
             tokio::select! {
@@ -87,7 +96,8 @@ impl Proposer {
                 monotonic_us: closed_at.as_micros(),
                 wall_us: self.clock.wall_us(),
             };
-            in_flight.push_back(self.log.propose(leadership, Batch { reading, commands }).await);
+            let applied = self.log.propose(leadership, Batch { reading, commands }).await;
+            in_flight.push_back(applied.map_ok(move |()| closed_at));
 
             commands = loop {
                 let has_room = in_flight.len() < ENTRIES_IN_FLIGHT_MAX;
@@ -100,12 +110,20 @@ impl Proposer {
                 let is_idle = in_flight.is_empty();
                 tokio::select! {
                     biased;
-                    Some(applied) = in_flight.next() => if let Err(error) = applied { return error },
+                    Some(applied) = in_flight.next() => match applied {
+                        Ok(closed_at) => self.count_commit(closed_at),
+                        Err(error) => return error,
+                    },
                     () = self.machine.queued().notified(), if has_room => {}
                     () = self.tick_due(closed_at), if is_idle => break self.take_commands(),
                 }
             };
         }
+    }
+
+    fn count_commit(&self, closed_at: Moment) {
+        let span_us = self.clock.now().as_micros().saturating_sub(closed_at.as_micros());
+        self.machine.lock().record.commit.record(span_us);
     }
 
     fn take_commands(&self) -> Vec<Command> {

@@ -38,10 +38,13 @@ impl State {
             }
         }
 
+        self.check_open()?;
         let Acquire { target, wait, lease, hold_at_least, label, under, detach } = acquire;
         let (lease_us, hold_us) = (lease.map(micros), hold_at_least.map(micros));
         let mut terms = Terms { label, lease_us, hold_us, ..Terms::default() };
+        self.clock.note_term(hold_us);
         if let Some(detach) = detach {
+            self.clock.note_term(lease_us);
             terms.handle = Some(detach.handle);
             terms.request_id = detach.request_id;
             terms.origin = detach.origin;

@@ -125,6 +125,11 @@ impl Claim {
         locks.binary_search_by(|lock| lock.key.cmp(key)).ok().map(|index| locks[index].mode)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = (&Key, Kind)> {
+        let locks = self.locks().iter().map(|lock| (&lock.key, Kind::Lock));
+        locks.chain(self.permits().map(|permits| (&permits.key, Kind::Semaphore)))
+    }
+
     /// How many queues it stands in.
     pub fn place_count(&self) -> usize {
         self.locks().len().max(1)
@@ -243,9 +248,7 @@ impl State {
     pub(super) fn report(&self, slot: Slot, what: Happened, out: &mut Output) {
         let Some(changes) = &mut out.changes else { return };
         let claim = &self.claims[slot];
-        let locks = claim.locks().iter().map(|lock| (&lock.key, Kind::Lock));
-        let semaphore = claim.permits().map(|permits| (&permits.key, Kind::Semaphore));
-        changes.extend(locks.chain(semaphore).map(|(key, kind)| Change {
+        changes.extend(claim.keys().map(|(key, kind)| Change {
             key: key.clone(),
             kind,
             what,

@@ -19,7 +19,7 @@ impl State {
         Ok(match query {
             Query::Check { key, token } => Answer::Live(self.find_claim(key, *token).is_some()),
             Query::List { prefix, after, limit } => {
-                Answer::Page(self.page(prefix, after.as_ref(), (*limit).clamp(1, PAGE_KEYS_MAX)))
+                Answer::Page(self.page(&KINDS, prefix, after.as_ref(), *limit))
             }
             Query::Show(key) => {
                 let info = |kind| self.key_info(key, kind, SHOWN_CLAIMS_MAX);
@@ -64,11 +64,20 @@ impl State {
         })
     }
 
-    fn page(&self, prefix: &str, after: Option<&(Key, Kind)>, limit: usize) -> Page {
+    /// One page of the keys of some `kinds`, as [`Query::List`] gives it.
+    pub fn page(
+        &self,
+        kinds: &[Kind],
+        prefix: &str,
+        after: Option<&(Key, Kind)>,
+        limit: usize,
+    ) -> Page {
+        let limit = limit.clamp(1, PAGE_KEYS_MAX);
         let start = after.map_or(prefix, |(key, _)| prefix.max(key.as_str()));
         let indexes = [&self.queues.by_key, &self.semaphores.by_key, &self.stock.by_key];
         let mut keys = Vec::new();
-        for (index, kind) in indexes.into_iter().zip(KINDS) {
+        for (index, kind) in indexes.into_iter().zip(KINDS).filter(|(_, kind)| kinds.contains(kind))
+        {
             let from_start = index.range::<str, _>((Bound::Included(start), Bound::Unbounded));
             keys.extend(
                 from_start

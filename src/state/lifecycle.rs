@@ -21,6 +21,7 @@ type Cleared = SmallVec<[Slot; 4]>;
 impl State {
     pub(super) fn start_holding(&mut self, slot: Slot, out: &mut Output) {
         let claim = &mut self.claims[slot];
+        out.count(|meter| meter.granted(claim, self.clock.now_us));
         claim.phase = Phase::Held;
         claim.since_us = self.clock.now_us;
         if claim.permits().is_none() {
@@ -144,6 +145,7 @@ impl State {
         self.report(slot, what, out);
         self.void_handle(slot, forget);
         let claim = &self.claims[slot];
+        out.count(|meter| meter.ended(claim, what, self.clock.now_us));
         if let Some(session) = claim.session {
             self.sessions.disown(session, claim.id);
         }
@@ -245,6 +247,7 @@ impl State {
         if !claim.holds() && !claim.may_receive_early() {
             return Ok(Reply::Waiting(self.blocker(claim)));
         }
+        self.clock.note_term(claim.terms().handle.map(|_| lease_us));
         let at_us = self.clock.after(lease_us);
         if claim.terms().deadline_us.is_some_and(|deadline_us| deadline_us < at_us) {
             self.set_deadline(slot, at_us);

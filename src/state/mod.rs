@@ -13,6 +13,8 @@ mod hand_over;
 mod inspect;
 mod lifecycle;
 mod locks;
+mod meter;
+mod rebirth;
 mod records;
 mod request_ids;
 mod semaphores;
@@ -28,6 +30,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use hand_over::HandOver;
+pub use meter::Meter;
+pub(crate) use meter::Survey;
 pub use records::{Frozen, Record};
 pub use semaphores::{admitted, check_fit};
 pub use tally::Tally;
@@ -55,6 +59,8 @@ pub struct Output {
     pub events: Option<Vec<(SessionId, Event)>>,
     /// What happened to keys, in order.
     pub changes: Option<Vec<Change>>,
+    /// Figures for operators, which are added to.
+    pub meter: Option<Box<Meter>>,
 }
 
 impl Output {
@@ -67,6 +73,12 @@ impl Output {
     fn report(&mut self, change: impl FnOnce() -> Change) {
         if let Some(changes) = &mut self.changes {
             changes.push(change());
+        }
+    }
+
+    fn count(&mut self, count: impl FnOnce(&mut Meter)) {
+        if let Some(meter) = &mut self.meter {
+            count(meter);
         }
     }
 }
@@ -110,7 +122,9 @@ impl State {
     /// The log time left until the earliest deadline: zero while expiries are overdue.
     pub fn next_deadline(&self) -> Option<Duration> {
         let timer = self.timers.first_key_value().map(|(timer, _)| timer.at_us);
-        let earliest = timer.into_iter().chain(self.stock.next_forgetting_us()).min()?;
+        let opening = Some(self.clock.closed_until_us).filter(|at_us| *at_us > self.clock.now_us);
+        let earliest =
+            [timer, opening, self.stock.next_forgetting_us()].into_iter().flatten().min()?;
         Some(self.clock.until(earliest))
     }
 
@@ -134,7 +148,10 @@ impl State {
             match timer.due {
                 Due::Session => self.expire_session(slot, &mut budget, out),
                 Due::Claim => self.expire_claim(slot, &mut budget, out),
-                Due::Reservation => self.expire_reservation(slot, &mut budget, out),
+                Due::Reservation => {
+                    out.count(|meter| meter.reservation_expiries += 1);
+                    self.expire_reservation(slot, &mut budget, out);
+                }
                 Due::RequestId => self.request_ids.forget(slot, &mut self.timers),
             }
         }

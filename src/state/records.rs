@@ -40,9 +40,9 @@ enum Part {
 /// The state at one moment. It shares its memory with the live state until that changes.
 #[derive(Clone)]
 pub struct Frozen {
-    clock: Clock,
+    pub(super) clock: Clock,
     sessions: SharedSlab<Session>,
-    claims: SharedSlab<Claim>,
+    pub(super) claims: SharedSlab<Claim>,
     limits: SharedSlab<(Key, Arc<SemaphoreLimits>)>,
     items: SharedSlab<StockLevel>,
     bookings: SharedSlab<Booking>,

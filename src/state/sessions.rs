@@ -190,6 +190,16 @@ impl State {
         self.timers.insert(session.timer(), slot);
     }
 
+    /// Makes every session overdue. All are marked first, so that none passes a key to another.
+    pub(super) fn doom_sessions(&mut self) {
+        let slots: Vec<_> = self.sessions.by_id.values().copied().collect();
+        for slot in slots {
+            self.set_session_deadline(slot, self.clock.now_us);
+            self.sessions.records[slot].ending = Some(Ending::Expired);
+        }
+        self.sessions.ending_count = self.sessions.records.len();
+    }
+
     pub(super) fn expire_session(&mut self, slot: Slot, budget: &mut usize, out: &mut Output) {
         let ending = self.sessions.records[slot].ending.unwrap_or(Ending::Expired);
         self.end_session(slot, ending, budget, out);
@@ -200,6 +210,7 @@ impl State {
         let session = &mut self.sessions.records[slot];
         if session.ending.replace(ending).is_none() {
             self.sessions.ending_count += 1;
+            out.count(|meter| meter.session_expiries += u64::from(ending == Ending::Expired));
             out.tell(session.id, || Event::SessionEnded);
         }
         // Newest first, so that its holders do not pass their keys to its own waiters.
@@ -239,6 +250,7 @@ impl State {
             } else {
                 applied = number;
                 let answer = self.request(slot, number, request, out).transpose();
+                out.count(|meter| meter.answered(answer.as_ref()));
                 if let Some(answer) = answer.as_ref().filter(|a| !matches!(a, Ok(Reply::Done))) {
                     self.sessions.remember(slot, number, answer.clone());
                 }

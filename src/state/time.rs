@@ -12,7 +12,7 @@ use crate::model::{Leadership, Reading, Token};
 pub(super) const TOKEN_MAX: Token = (1 << 53) - 1;
 
 /// A wall clock past this (the year 2219) is ignored, which always leaves 2^50 tokens to count.
-const WALL_US_MAX: u64 = TOKEN_MAX - (1 << 50);
+pub(super) const WALL_US_MAX: u64 = TOKEN_MAX - (1 << 50);
 
 /// `duration` in microseconds, rounded up so that no deadline comes early.
 pub(super) fn micros(duration: Duration) -> u64 {
@@ -29,6 +29,10 @@ pub(super) struct Clock {
     wall_us: u64,
     pub last_token: Token,
     pub last_serial: u64,
+    /// The longest that a claim has been allowed to outlive its session.
+    pub longest_term_us: u64,
+    /// After a restore, when the first claim may be made.
+    pub closed_until_us: u64,
 }
 
 impl Clock {
@@ -54,6 +58,10 @@ impl Clock {
     pub fn serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
+    }
+
+    pub fn note_term(&mut self, span_us: Option<u64>) {
+        self.longest_term_us = self.longest_term_us.max(span_us.unwrap_or(0));
     }
 
     pub fn after(&self, span_us: u64) -> u64 {

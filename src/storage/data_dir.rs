@@ -38,6 +38,11 @@ impl DataDir {
         }
     }
 
+    /// The id of the node whose directory this is, if it is one.
+    pub fn owner(&self) -> io::Result<Option<u64>> {
+        Ok(Identity::load(&self.path)?.map(|identity| identity.node))
+    }
+
     fn take_lock(&self) -> io::Result<DirLock> {
         let unusable = |error: io::Error| {
             let message =

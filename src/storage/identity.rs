@@ -23,12 +23,14 @@ pub struct Identity {
     pub cluster: Option<u64>,
     /// Whether its state was found to differ from the majority's. It may then never serve again.
     pub diverged: bool,
+    /// Whether a restore or a recovery has begun to rewrite it, and not finished.
+    pub unfinished: bool,
 }
 
 impl Identity {
     /// The identity of a directory that has yet to join a cluster.
     pub fn new(node: u64, directory: u64) -> Self {
-        Self { node, directory, cluster: None, diverged: false }
+        Self { node, directory, cluster: None, diverged: false, unfinished: false }
     }
 
     /// Reads the identity of a directory, if it has one.
@@ -53,7 +55,14 @@ impl Identity {
         let hex = |name| u64::from_str_radix(field(name)?, 16).ok();
         let parse = || {
             let (node, diverged) = (field("node")?.parse().ok()?, field("diverged")?.parse().ok()?);
-            Some(Self { node, directory: hex("directory")?, cluster: hex("cluster"), diverged })
+            let (directory, cluster) = (hex("directory")?, hex("cluster"));
+            Some(Self {
+                node,
+                directory,
+                cluster,
+                diverged,
+                unfinished: field("unfinished").is_some(),
+            })
         };
         // Rendering it again checks the checksum, and everything else with it.
         let identity = parse().filter(|identity| identity.render() == text);
@@ -69,10 +78,11 @@ impl Identity {
     }
 
     fn render(&self) -> String {
-        let Self { node, directory, cluster, diverged } = self;
+        let Self { node, directory, cluster, diverged, unfinished } = self;
+        let unfinished = if *unfinished { "unfinished true\n" } else { "" };
         let cluster = cluster.map_or("none".into(), |id| format!("{id:016x}"));
         let text = format!(
-            "tenure-format {FORMAT}\nnode {node}\ndirectory {directory:016x}\ncluster {cluster}\ndiverged {diverged}\n"
+            "tenure-format {FORMAT}\nnode {node}\ndirectory {directory:016x}\ncluster {cluster}\ndiverged {diverged}\n{unfinished}"
         );
         format!("{text}checksum {:08x}\n", crc32fast::hash(text.as_bytes()))
     }

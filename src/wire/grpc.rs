@@ -11,7 +11,9 @@ use tonic::transport::Channel;
 use super::field::*;
 use super::pb::{self, tenure_client::TenureClient};
 use super::{Attached, Changes, Frame, Hello, Link, Located};
-use crate::model::{Answer, Error, Freshness, Leadership, Page, Query, Result, Status};
+use crate::model::{
+    Answer, Backup, Error, Freshness, Leadership, MemberChange, Page, Query, Result, Status,
+};
 
 /// Marks a call that a follower passes on, so that it is not passed on again, round in a circle.
 pub(crate) const FORWARDED: &str = "tenure-forwarded";
@@ -135,5 +137,37 @@ impl Link for GrpcLink {
 
     async fn status(&self) -> Result<Status> {
         Ok(self.client.clone().status(self.call(pb::StatusRequest {})).await?.into_inner().into())
+    }
+
+    async fn stats(&self) -> Result<pb::StatsResponse> {
+        Ok(self.client.clone().stats(self.call(pb::StatsRequest {})).await?.into_inner())
+    }
+
+    async fn change_members(&self, change: MemberChange) -> Result<()> {
+        let mut client = self.client.clone();
+        let member = |id| self.call(pb::MemberRequest { id });
+        match change {
+            MemberChange::Add { id, address } => {
+                client.add_member(self.call(pb::AddMemberRequest { id, address })).await?
+            }
+            MemberChange::Remove(id) => client.remove_member(member(id)).await?,
+            MemberChange::Lead(id) => client.lead(member(id)).await?,
+        };
+        Ok(())
+    }
+
+    async fn backup(&self) -> Result<Backup> {
+        let request = self.call(pb::BackupRequest {});
+        let mut parts = self.client.clone().backup(request).await?.into_inner();
+        let bytes = parts.message().await?.ok_or_else(hung_up)?.total_bytes;
+        let chunks = stream::try_unfold((parts, bytes), async |(mut parts, left)| {
+            if left == 0 {
+                return Ok(None);
+            }
+            let data = parts.message().await?.ok_or_else(hung_up)?.data;
+            let left = left.saturating_sub(data.len() as u64);
+            Ok(Some((data, (parts, left))))
+        });
+        Ok(Backup { bytes, chunks: Box::pin(chunks) })
     }
 }

@@ -6,8 +6,8 @@ use super::field::*;
 use super::pb;
 use crate::model::limits::{BATCH_KEYS_MAX, PAGE_KEYS_MAX, check_count};
 use crate::model::{
-    Change, ClaimInfo, Error, Freshness, Happened, Key, KeyInfo, Kind, Member, Mode, Name, Query,
-    Result, SemaphoreInfo, SetBy, Status, Usage,
+    Change, ClaimInfo, Error, Freshness, Happened, Histogram, Key, KeyInfo, Kind, Member, Mode,
+    Name, Query, Result, SemaphoreInfo, SetBy, Status, Usage,
 };
 
 mirror_enum!("key's kind", Kind, pb::Kind, [Lock, Semaphore, Stock]);
@@ -206,6 +206,12 @@ impl TryFrom<pb::Change> for Change {
             reservation: optional_name("reservation id", &change.reservation)?,
             level: decode_optional(change.level)?,
         })
+    }
+}
+
+impl From<&Histogram> for pb::Histogram {
+    fn from(Histogram { counts, sum_us }: &Histogram) -> Self {
+        Self { counts: counts.to_vec(), sum_us: *sum_us }
     }
 }
 

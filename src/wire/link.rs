@@ -6,9 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
+use super::pb;
 use crate::model::{
-    Answer, Change, ClaimId, Event, Freshness, Leadership, Origin, Query, Request, RequestNo,
-    Result, SessionId, Status,
+    Answer, Backup, Change, ClaimId, Event, Freshness, Leadership, MemberChange, Origin, Query,
+    Request, RequestNo, Result, SessionId, Status,
 };
 
 /// Begins a session's stream.
@@ -73,4 +74,11 @@ pub(crate) trait Link: Send + Sync + 'static {
     async fn watch(&self, prefix: String) -> Result<Changes>;
 
     async fn status(&self) -> Result<Status>;
+
+    /// The leader's figures. They are only ever passed on or shown, so they have no model type.
+    async fn stats(&self) -> Result<pb::StatsResponse>;
+
+    async fn change_members(&self, change: MemberChange) -> Result<()>;
+
+    async fn backup(&self) -> Result<Backup>;
 }

@@ -16,11 +16,12 @@ mod response;
 mod stock;
 
 pub use batch::{decode_batch, encode_batch};
+pub(crate) use field::millis_down;
+#[cfg(feature = "node")]
+pub(crate) use grpc::FORWARDED;
 pub(crate) use grpc::GrpcLink;
 pub(crate) use link::{Attached, Changes, Link, Located};
 pub use link::{Frame, Hello};
-#[cfg(feature = "node")]
-pub(crate) use {field::millis_down, grpc::FORWARDED};
 
 /// The types generated from `proto/`.
 #[allow(missing_docs, clippy::all)]

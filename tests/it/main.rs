@@ -17,5 +17,7 @@ mod layers;
 mod metrics;
 mod node;
 mod providers;
+mod security;
 mod support;
 mod testing;
+mod web;

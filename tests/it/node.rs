@@ -244,11 +244,11 @@ async fn a_directory_from_another_cluster_is_refused() {
         nodes.settled().await;
         nodes.stop([1]).await;
     }
-    let error = refusal(NodeConfig { dir: single.dir(1), ..ours.config(1) }).await;
-    assert!(error.contains("holds a cluster of one"), "{error}");
-
-    let stranger = Node::start(NodeConfig { dir: theirs.dir(1), ..ours.config(1) }).await.unwrap();
-    assert!(failure(&stranger).await.contains("but its peers are in"));
+    for dir in [single.dir(1), theirs.dir(1)] {
+        let stranger = Node::start(NodeConfig { dir, ..ours.config(1) }).await.unwrap();
+        stranger.ready().await.expect_err("it should never serve");
+        assert!(failure(&stranger).await.contains("but its peers are in"));
+    }
 }
 
 #[tokio::test]

@@ -150,7 +150,7 @@ impl World {
 
     fn apply(&mut self, command: Option<Command>) {
         let reading = Reading { run: 0, monotonic_us: self.now.as_micros() as u64, wall_us: 0 };
-        let mut output = Output { events: Some(Vec::new()), changes: None };
+        let mut output = Output { events: Some(Vec::new()), ..Output::default() };
         let Leader { state, digest, hand_over } = &mut self.leader;
         Arc::make_mut(state).apply(
             Leadership::default(),

@@ -14,7 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::nodes::Nodes;
 use super::{Capabilities, Environment, Provider, ServerUrl, Session};
-use crate::model::{Answer, Change, Error, Freshness, Origin, Query, Result, Status};
+use crate::model::{
+    Answer, Backup, Change, Error, Freshness, MemberChange, Origin, Query, Result, Status,
+};
 use crate::service::{Machine, MemoryLog, Service};
 use crate::wire::Link;
 
@@ -112,5 +114,13 @@ impl Provider for Cluster {
             Ok((_, status)) => Ok(status),
             Err(error) => without_quorum.lock().take().ok_or(error),
         }
+    }
+
+    async fn change_members(&self, change: MemberChange) -> Result<()> {
+        self.nodes.find().await?.node.link().change_members(change).await
+    }
+
+    async fn backup(&self) -> Result<Backup> {
+        self.nodes.find().await?.node.link().backup().await
     }
 }

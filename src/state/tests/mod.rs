@@ -43,7 +43,11 @@ impl Driver {
     fn apply(&mut self, commands: Vec<Command>) -> Events {
         let batch = Batch { reading: self.reading, commands };
         let listen = |state: &mut State| {
-            let mut out = Output { events: Some(Vec::new()), changes: Some(Vec::new()) };
+            let mut out = Output {
+                events: Some(Vec::new()),
+                changes: Some(Vec::new()),
+                meter: Some(Box::default()),
+            };
             state.apply(self.leadership, batch.clone(), &mut out);
             (out.events.unwrap(), out.changes.unwrap())
         };

@@ -107,7 +107,11 @@ impl Leader {
         let reading = Reading { run: 1, monotonic_us: self.now_us, wall_us: 0 };
         let batch = Batch { reading, commands };
         assert_eq!(decode_batch(encode_batch(batch.clone())).as_ref(), Ok(&batch));
-        let mut out = Output { events: Some(Vec::new()), changes: Some(Vec::new()) };
+        let mut out = Output {
+            events: Some(Vec::new()),
+            changes: Some(Vec::new()),
+            meter: Some(Box::default()),
+        };
         self.state.apply(Leadership::default(), batch, &mut out);
         for (session, event) in out.events.unwrap() {
             if let (Event::Reply(number, _), Some(answered)) =

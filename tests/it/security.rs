@@ -1,0 +1,1 @@
+//! TLS, identities and what each role may do.
