@@ -31,10 +31,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .btree_map(".tenure.v1")
         .bytes(".tenure");
-    // Rare and large: inline, they would make every request and event slower to move.
+    // Inline, these would make every request and event slower to move.
     for field in [
         "AcquireRequest.semaphore",
         "Claim.origin",
+        "Claim.terms",
         "Event.kind.waiting",
         "Event.kind.blocked",
         "Event.kind.failed",

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::failure::Outcome;
 use super::output::{note, print, progress};
 use super::parse::Stale;
-use super::view::{key_json, keys_table};
+use super::view::keys_table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         if context.output.json {
             for (index, info) in (listed..).zip(&keys) {
                 text += if index == 0 { "[" } else { ",\n" };
-                text += &key_json(info).to_string();
+                text += &tenure::model::json::key(info).to_string();
             }
         } else {
             text = keys_table(&keys) + "\n";

@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
+pub use tenure::model::json::millis;
 
 use super::failure::{Failure, Outcome};
 use super::view;
@@ -78,11 +78,6 @@ pub fn table<const N: usize>(
 /// A table's cell for something that may be absent.
 pub fn cell(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-/// A duration as JSON's `_ms` fields have it.
-pub fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// A bar of `length` steps, or a spinner if that is not known. Only a terminal shows it.

@@ -2,14 +2,13 @@
 
 use serde_json::json;
 use tenure::client::Inspect;
-use tenure::model::{Key, Name, SemaphoreInfo, SemaphoreLimits, SetBy, Usage};
+use tenure::model::{self, Key, Name, SemaphoreInfo, SemaphoreLimits, SetBy, Usage};
 use tenure::{Error, Result};
 
 use super::context::Context;
 use super::failure::Outcome;
 use super::output::{cell, table};
 use super::parse::{self, Stale};
-use super::view::usage_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,7 +72,7 @@ pub async fn run(command: Command, context: &Context) -> Outcome {
                 question = question.tenant(tenant);
             }
             let info = stale.apply(question, Inspect::stale).await?;
-            context.output.result(info_json(&info), info_text(&info))?;
+            context.output.result(model::json::semaphore(&info), info_text(&info))?;
         }
     }
     Ok(0)
@@ -92,20 +91,6 @@ fn limits(capacity: u32, quotas: Vec<Quota>) -> Result<SemaphoreLimits> {
         }
     }
     Ok(limits)
-}
-
-fn info_json(info: &SemaphoreInfo) -> serde_json::Value {
-    let tenants = info.tenants.iter().map(|(tenant, usage)| {
-        let mut json = usage_json(usage, "quota");
-        json["tenant"] = json!(tenant);
-        json
-    });
-    let mut json = usage_json(&info.usage, "capacity");
-    json["key"] = json!(info.key);
-    json["tenants"] = tenants.collect();
-    json["more_tenants"] = info.more_tenants.into();
-    json["limits"] = json!(info.limits);
-    json
 }
 
 fn info_text(info: &SemaphoreInfo) -> String {

@@ -7,7 +7,7 @@ use tenure::model::Key;
 use super::context::Context;
 use super::failure::Outcome;
 use super::parse::Stale;
-use super::view::{key_json, keys_table};
+use super::view::keys_table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +20,6 @@ pub struct Args {
 pub async fn run(Args { key, stale }: Args, context: &Context) -> Outcome {
     let kinds = stale.apply(context.reader().await?.show(&key), Inspect::stale).await?;
     let text = if kinds.is_empty() { format!("{key:?} is not in use") } else { keys_table(&kinds) };
-    context.output.result(kinds.iter().map(key_json).collect::<Value>(), text)?;
+    context.output.result(kinds.iter().map(tenure::model::json::key).collect::<Value>(), text)?;
     Ok(0)
 }

@@ -39,50 +39,6 @@ pub fn error_json(error: &Error) -> Value {
     json
 }
 
-/// A claim.
-pub fn claim_json(claim: &ClaimInfo) -> Value {
-    json!({
-        "token": claim.token,
-        "mode": claim.mode,
-        "permits": claim.permits,
-        "tenant": claim.tenant,
-        "id": claim.id,
-        "label": claim.label,
-        "host": claim.origin.host,
-        "pid": claim.origin.pid,
-        "age_ms": millis(claim.age),
-        "ends_in_ms": claim.ends_in.map(millis),
-        "detached": claim.detached,
-        "revoked": claim.revoked,
-        "lingering": claim.lingering,
-    })
-}
-
-/// The use of a semaphore or of a tenant's share, whose limit is called `limit_name`.
-pub fn usage_json(usage: &Usage, limit_name: &str) -> Value {
-    json!({
-        limit_name: usage.limit.map(|(limit, _)| limit),
-        "set_by": usage.limit.map(|(_, set_by)| set_by),
-        "used": usage.used,
-        "free": usage.free(),
-        "waiting": usage.waiting,
-    })
-}
-
-/// A key, with its holders and waiters.
-pub fn key_json(info: &KeyInfo) -> Value {
-    json!({
-        "key": info.key,
-        "kind": info.kind,
-        "holders": info.holders.iter().map(claim_json).collect::<Value>(),
-        "waiters": info.waiters.iter().map(claim_json).collect::<Value>(),
-        "holder_count": info.holder_count,
-        "waiter_count": info.waiter_count,
-        "usage": info.usage.as_ref().map(|usage| usage_json(usage, "capacity")),
-        "level": info.level,
-    })
-}
-
 /// What a claim asks for: "exclusive", "2 permits for acme".
 pub fn wants(claim: &ClaimInfo) -> String {
     let what = match claim.permits {

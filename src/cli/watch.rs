@@ -10,7 +10,7 @@ use tenure::model::Change;
 use super::context::Context;
 use super::failure::Outcome;
 use super::output::note;
-use super::view::{claim_json, counts, wants};
+use super::view::{counts, wants};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub async fn run(Args { prefix }: Args, context: &Context) -> Outcome {
             "key": change.key,
             "kind": change.kind,
             "what": change.what,
-            "claim": change.claim.as_ref().map(claim_json),
+            "claim": change.claim.as_ref().map(tenure::model::json::claim),
             "reservation": change.reservation,
             "level": change.level,
         });

@@ -8,6 +8,9 @@ mod error;
 mod event;
 mod histogram;
 mod inspect;
+#[cfg(feature = "node")]
+#[doc(hidden)]
+pub mod json;
 mod key;
 pub mod limits;
 mod operations;

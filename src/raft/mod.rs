@@ -32,9 +32,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
+use openraft::{LogIdOptionExt, ReadPolicy};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, Semaphore, watch};
@@ -47,7 +47,7 @@ use self::state_machine::StateMachine;
 use crate::model::{
     Backup, Batch, Error, ErrorKind, Histogram, Leadership, MemberChange, Result, Status,
 };
-use crate::service::{Leader, Log, Machine};
+use crate::service::{Leader, Log, Machine, Standing};
 use crate::wire::encode_batch;
 
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -194,6 +194,16 @@ impl Log for Replica {
 
     fn status(&self) -> Status {
         self.describe()
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        let now = metrics(&self.raft().ok()?);
+        let configs = now.committed_membership_config.membership().get_joint_config();
+        Some(Standing {
+            votes: !configs.is_empty() && configs.iter().all(|voters| voters.contains(&now.id)),
+            applied: now.last_applied.next_index(),
+            committed: now.cluster_committed.next_index(),
+        })
     }
 
     fn sync_times(&self) -> Histogram {

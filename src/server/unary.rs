@@ -76,7 +76,7 @@ impl Tenure for Api {
             .extensions()
             .get::<SocketAddr>()
             .map(|peer| Box::new(pb::Origin { host: peer.ip().to_string(), pid: 0 }));
-        let terms = call.into_inner();
+        let terms = Box::new(call.into_inner());
         let wait = terms.wait_ms.map_or(WAIT_DEFAULT, Duration::from_millis);
         let handle = Handle::random().0.to_vec().into();
         let acquire =

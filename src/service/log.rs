@@ -40,6 +40,18 @@ impl Leader {
     }
 }
 
+/// How far one replica has come.
+#[cfg(feature = "node")]
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    /// Whether the committed membership counts this directory's vote, on both sides of a change.
+    pub votes: bool,
+    /// How many entries it has applied.
+    pub applied: u64,
+    /// How many it knows the cluster to have committed.
+    pub committed: u64,
+}
+
 /// An ordered, durable log that hands each committed batch to the [`Machine`](super::Machine).
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
@@ -58,6 +70,12 @@ pub(crate) trait Log: Send + Sync + 'static {
 
     /// This node's view, at once. The service fills in `quorum`, `sessions` and `claims`.
     fn status(&self) -> Status;
+
+    /// None while this node has stepped aside or stopped.
+    #[cfg(feature = "node")]
+    fn standing(&self) -> Option<Standing> {
+        None
+    }
 
     /// How long its appends have taken to become durable.
     fn sync_times(&self) -> Histogram {

@@ -21,6 +21,8 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+#[cfg(feature = "node")]
+pub(crate) use self::log::Standing;
 pub(crate) use self::log::{Leader, Log};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::memory::MemoryLog;
@@ -65,6 +67,12 @@ impl Service {
     #[cfg(feature = "node")]
     pub fn view(&self) -> crate::model::Status {
         self.log.status()
+    }
+
+    /// How far this node has come, unless it is out of service.
+    #[cfg(feature = "node")]
+    pub fn standing(&self) -> Option<Standing> {
+        self.log.standing()
     }
 
     /// One page of the keys of some `kinds`, from this node's own copy of the state.

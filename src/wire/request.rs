@@ -201,7 +201,12 @@ impl From<Acquire> for pb::Claim {
             (handle, origin) =
                 (Some(detach.handle), detach.origin.map(|origin| Box::new(origin.into())));
         }
-        Self { terms: Some(terms), under: acquire.under, handle: handle_bytes(handle), origin }
+        Self {
+            terms: Some(Box::new(terms)),
+            under: acquire.under,
+            handle: handle_bytes(handle),
+            origin,
+        }
     }
 }
 

@@ -239,7 +239,7 @@ fn frame(first: u64, kinds: impl IntoIterator<Item = Option<Kind>>) -> pb::Clien
 
 fn claim(key: &str) -> Option<Kind> {
     Some(Kind::Acquire(pb::Claim {
-        terms: Some(pb::AcquireRequest { wait_ms: Some(0), ..lock(key) }),
+        terms: Some(Box::new(pb::AcquireRequest { wait_ms: Some(0), ..lock(key) })),
         ..Default::default()
     }))
 }
