@@ -38,6 +38,7 @@ pub(super) async fn attach(
     let number = STREAMS.fetch_add(1, Ordering::Relaxed);
     let (session, open) = match hello {
         Hello::Open { ttl, origin } => (SessionId::random(), Some(Action::Open { ttl, origin })),
+        Hello::OpenAs { session, ttl, origin } => (session, Some(Action::Open { ttl, origin })),
         Hello::Resume(session) => (session, None),
     };
     let mut stream = SessionStream {

@@ -19,6 +19,12 @@ impl From<Hello> for pb::ClientFrame {
             Hello::Open { ttl, origin } => {
                 pb::Hello { ttl_ms: millis_up(ttl), origin: Some(origin.into()), ..blank }
             }
+            Hello::OpenAs { session, ttl, origin } => pb::Hello {
+                made_id: Bytes::copy_from_slice(&session.0),
+                ttl_ms: millis_up(ttl),
+                origin: Some(origin.into()),
+                ..blank
+            },
             Hello::Resume(session) => {
                 pb::Hello { session: Bytes::copy_from_slice(&session.0), ..blank }
             }
@@ -46,7 +52,11 @@ impl TryFrom<pb::ClientFrame> for Hello {
         }
         let ttl = Duration::from_millis(hello.ttl_ms);
         check_duration("ttl", ttl, &limits::TTL)?;
-        Ok(Self::Open { ttl, origin: origin(hello.origin)? })
+        let origin = origin(hello.origin)?;
+        if hello.made_id.is_empty() {
+            return Ok(Self::Open { ttl, origin });
+        }
+        Ok(Self::OpenAs { session: session_id(&hello.made_id)?, ttl, origin })
     }
 }
 

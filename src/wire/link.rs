@@ -22,6 +22,15 @@ pub enum Hello {
         /// Its process.
         origin: Arc<Origin>,
     },
+    /// As `Open`, under a fresh id that the node which took the call has tied to its caller.
+    OpenAs {
+        /// The id.
+        session: SessionId,
+        /// How long it lives without a renewal.
+        ttl: Duration,
+        /// Its process.
+        origin: Arc<Origin>,
+    },
     /// Moves a session's events to this stream.
     Resume(SessionId),
 }

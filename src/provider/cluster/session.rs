@@ -12,7 +12,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::nodes::{Nodes, Path};
 use super::window::Window;
-use crate::model::{Error, Event, Origin, Result, SessionId};
+use crate::model::{Error, ErrorKind, Event, Origin, Result, SessionId};
 use crate::provider::{Order, Session};
 use crate::wire::{Attached, Frame, Hello};
 
@@ -75,24 +75,31 @@ impl Task {
             stream = tokio::select! {
                 biased;
                 () = events.closed() => return,
-                stream = self.resume(session, path) => stream,
+                stream = self.resume(session, path) => match stream {
+                    Ok(stream) => stream,
+                    Err(error) => return tracing::warn!(%error, "cannot resume the session"),
+                },
             };
             self.window.rewind();
         }
     }
 
-    async fn resume(&mut self, session: SessionId, mut path: Option<Path>) -> Stream {
+    /// Keeps trying, unless most nodes refuse the client's credentials.
+    async fn resume(&mut self, session: SessionId, mut path: Option<Path>) -> Result<Stream> {
         loop {
             let found = match path.take() {
                 Some(path) => Ok(path),
                 None => {
                     sleep(self.backoff).await;
                     self.backoff = self.backoff.mul_f32(1.25).min(BACKOFF_MAX);
-                    self.nodes.find().await
+                    match self.nodes.find().await {
+                        Err(error) if error.kind() == ErrorKind::Denied => return Err(error),
+                        found => found,
+                    }
                 }
             };
             match async { self.attach(found?, Hello::Resume(session)).await }.await {
-                Ok(stream) => return stream,
+                Ok(stream) => return Ok(stream),
                 Err(error) => tracing::debug!(%error, "could not resume the session yet"),
             }
         }

@@ -79,7 +79,7 @@ impl Leader {
     fn receive(&mut self, session: u8, bytes: &[u8]) -> bool {
         let Ok(frame) = pb::ClientFrame::decode(bytes) else { return false };
         match (Hello::try_from(frame.clone()), Frame::try_from(frame)) {
-            (Ok(Hello::Open { ttl, origin }), _) => {
+            (Ok(Hello::Open { ttl, origin } | Hello::OpenAs { ttl, origin, .. }), _) => {
                 assert!(TTL.contains(&ttl));
                 self.commit(session, [Action::Open { ttl, origin }]);
             }
