@@ -17,17 +17,20 @@ pub(super) struct Background {
 }
 
 impl Background {
-    /// Starts the thread, unless it is running.
+    /// Starts the thread, unless it is running in this process.
     pub fn share() -> Result<Arc<Self>> {
-        static CURRENT: Mutex<Weak<Background>> = Mutex::new(Weak::new());
-        let mut current = CURRENT.lock();
-        if let Some(background) = current.upgrade() {
+        // A forked child inherits this, but not the thread. So it names the process that has it.
+        static CURRENT: Mutex<(u32, Weak<Background>)> = Mutex::new((0, Weak::new()));
+        let (mut current, pid) = (CURRENT.lock(), std::process::id());
+        if current.0 == pid
+            && let Some(background) = current.1.upgrade()
+        {
             return Ok(background);
         }
         let background = Arc::new(Self::start().map_err(|error| {
             Error::unavailable(format!("cannot start the client's thread: {error}"))
         })?);
-        *current = Arc::downgrade(&background);
+        *current = (pid, Arc::downgrade(&background));
         Ok(background)
     }
 
