@@ -1,0 +1,95 @@
+"""Re-entry: which owner, if any, the running code claims for."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
+
+from . import _native
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_INNERMOST: ContextVar[Scope | None] = ContextVar("tenure.scope", default=None)
+
+
+def runner() -> object:
+    """The task or thread that is running, in this process."""
+    loop = asyncio._get_running_loop()
+    running = threading.current_thread() if loop is None else asyncio.current_task(loop) or loop
+    return os.getpid(), running
+
+
+class Scope:
+    """The body of a `with` or of a locked function, from its making until `end`.
+
+    Tasks, `to_thread` and forks copy the context, and must not pass for the owner. So a scope
+    counts only for the runner that began it.
+    """
+
+    __slots__ = ("guard", "outer", "owner", "runner")
+
+    def __init__(self, owner: _native.Owner | None, guard: object = None) -> None:
+        self.outer: Scope | None = Scope.running()
+        self.owner: _native.Owner | None = owner or (self.outer.owner if self.outer else None)
+        self.guard: object = guard or (self.outer.guard if self.outer else None)
+        self.runner = runner()
+        _INNERMOST.set(self)
+
+    @staticmethod
+    def running() -> Scope | None:
+        scope = _INNERMOST.get()
+        while scope is not None and scope.runner is None:
+            scope = scope.outer
+        return scope if scope is not None and scope.runner == runner() else None
+
+    def end(self) -> None:
+        # A generator may end it in another context than it began in, which a reset would refuse.
+        self.runner = self.owner = self.guard = None
+        if _INNERMOST.get() is self:
+            _INNERMOST.set(self.outer)
+
+
+class Owner:
+    """Whoever may re-enter a lock: never a thread or a task, unless it is given one of these.
+
+    The body of a `with`, or of a locked function, has an owner. A thread or task that is started
+    there has none, and would wait for the lock like anyone else.
+    """
+
+    __slots__ = ("_native",)
+
+    def __init__(self) -> None:
+        self._native = _native.Owner(None)
+
+    @classmethod
+    def current(cls) -> Owner:
+        """The owner of the running body. Outside any, a new one, which holds nothing."""
+        owner, scope = cls(), Scope.running()
+        if scope is not None and scope.owner is not None:
+            owner._native = scope.owner
+        return owner
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Makes this the owner of the locks that are claimed inside a `with`."""
+        scope = Scope(self._native)
+        try:
+            yield
+        finally:
+            scope.end()
+
+    def call(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls `work` in its scope: `pool.submit(owner.call, work, argument)`."""
+        with self.scope():
+            return work(*args, **kwargs)
+
+    async def run(self, work: Awaitable[T]) -> T:
+        """Awaits a coroutine in its scope: `asyncio.create_task(owner.run(work()))`."""
+        with self.scope():
+            return await work

@@ -1,0 +1,180 @@
+import asyncio
+import contextvars
+import inspect
+from dataclasses import dataclass
+
+import pytest
+
+import tenure
+from support import use
+
+
+def can_take(client, key):
+    if guard := client.try_lock(key):
+        guard.release()
+    return guard is not None
+
+
+def test_a_body_re_enters_and_asks_only_for_what_it_lacks(client):
+    with client.lock("a") as outer:
+        with client.lock_all(["a", "b"], wait=0) as inner:
+            assert inner.token_of("a") == outer.token < inner.token_of("b")
+            assert tenure.current() is inner
+        assert tenure.current() is outer
+        assert (use(client, "a"), use(client, "b")) == ((1, 0), (0, 0))
+    with pytest.raises(tenure.NotHeld, match="no claim"):
+        tenure.current()
+
+
+def test_a_thread_is_no_owner(client):
+    guard = client.lock("k").acquire()
+    assert not can_take(client, "k")
+    with guard:
+        assert can_take(client, "k")
+
+
+def test_other_threads_re_enter_only_when_given_the_owner(client, pool):
+    with client.lock("k"):
+        assert not pool.submit(contextvars.copy_context().run, can_take, client, "k").result()
+        assert pool.submit(tenure.Owner.current().call, can_take, client, "k").result()
+
+
+def test_tasks_re_enter_only_when_given_the_owner(aio, client):
+    async def try_it():
+        return can_take(client, "k")
+
+    async def main():
+        async with aio.lock("k"):
+            assert await try_it()
+            assert not await asyncio.create_task(try_it())
+            assert not await asyncio.to_thread(can_take, client, "k")
+            assert await asyncio.create_task(tenure.Owner.current().run(try_it()))
+
+    asyncio.run(main())
+
+
+def test_bodies_side_by_side_under_one_owner_exclude_each_other(client, pool):
+    with client.lock("a"):
+        owner = tenure.Owner.current()
+        with client.lock("b"):
+            assert not pool.submit(owner.call, can_take, client, "b").result()
+
+
+def test_an_explicit_owner_keeps_a_key_until_its_last_guard_goes(client):
+    owner = tenure.Owner()
+    first, second = (client.lock("k", owner=owner, wait=0).acquire() for _ in range(2))
+    first.release()
+    assert client.check("k", second.token)
+    second.release()
+    assert use(client, "k") == (0, 0)
+
+
+def test_exclusive_inside_shared_is_a_deadlock(client):
+    with client.lock("k", shared=True), pytest.raises(tenure.Deadlock):
+        client.lock("k").acquire()
+
+
+def test_permits_do_not_re_enter_and_do_not_hide_the_owner(client):
+    with client.lock("k"), client.semaphore("s", 1):
+        assert can_take(client, "k")
+        with pytest.raises(tenure.CapacityFull):
+            client.semaphore("s", 1, wait=0).acquire()
+
+
+@dataclass
+class Order:
+    id: int
+
+
+def test_a_locked_function_makes_its_key_of_its_arguments(client):
+    @client.locked("ship:{order.id:03}:{warehouse}", label="to {warehouse}", wait=0)
+    def ship(order, warehouse="north", again=True):
+        """Ships."""
+        [key] = client.list()
+        assert key.holders[0].token == tenure.current().token
+        return ship(order, again=False) if again else (key.key, key.holders[0].label)
+
+    assert ship(Order(7)) == ("ship:007:north", "to north")
+    assert ship.__doc__ == "Ships."
+    assert list(client.list()) == []
+
+
+def test_keys_come_from_a_list_a_function_or_the_name(client):
+    def held():
+        return [(key.key, key.holders[0].mode) for key in client.list()]
+
+    class Shop:
+        name = "{x}"
+
+        @client.locked(["a:{self.name}", "b:{{"], shared=True)
+        def listed(self):
+            return held()
+
+        @client.locked(lambda self, *skus: (f"sku:{sku}" for sku in skus))
+        def built(self, *skus):
+            return held()
+
+        @client.locked()
+        def named(self):
+            return held()
+
+    assert Shop().listed() == [("a:{x}", "shared"), ("b:{", "shared")]
+    assert Shop().built(2, 1) == [("sku:1", "exclusive"), ("sku:2", "exclusive")]
+    assert Shop().named() == [(f"{__name__}.{Shop.named.__qualname__}", "exclusive")]
+    with pytest.raises(tenure.Invalid):
+        Shop().built()
+
+
+def test_async_functions_take_turns_and_re_enter(client):
+    steps = []
+
+    @client.locked("k", wait=None)
+    async def work(name, depth):
+        steps.append(name)
+        await asyncio.sleep(0)
+        if depth:
+            await work(name, depth - 1)
+
+    async def main():
+        await asyncio.gather(work("a", 2), work("b", 2))
+
+    assert inspect.iscoroutinefunction(work)
+    asyncio.run(main())
+    assert "".join(steps) == "aaabbb"
+
+
+def test_a_limited_function_counts_against_its_tenant(aio):
+    @aio.limited("exports", 10, tenant="{customer}", quota=3, permits=lambda customer, n: n, wait=0)
+    def export(customer, n):
+        return tenure.current().tenant, tenure.current().permits
+
+    assert export("acme", 2) == ("acme", 2)
+    with pytest.raises(tenure.TenantQuota):
+        export("acme", 4)
+
+
+def test_a_decorator_refuses_what_it_could_not_protect(client):
+    def generator():
+        yield
+
+    async def coroutine():
+        pass
+
+    with pytest.raises(tenure.Invalid, match="'oder', which is no parameter"):
+        client.locked("k:{oder.id}")(lambda order: None)
+    with pytest.raises(TypeError, match="timeout"):
+        client.locked("k", timeout=1)
+    with pytest.raises(TypeError, match="yield after the release"):
+        client.locked("k")(generator)
+    with pytest.raises(TypeError, match="run after the release"):
+        client.locked("k")(lambda: coroutine())()
+    with pytest.raises(TypeError, match="above"):
+        client.locked("k")(staticmethod(len))
+    for nameless in object(), Order(1).__eq__:
+        with pytest.raises(tenure.Invalid, match="no text to put in a key"):
+            client.locked("k:{order}")(lambda order: None)(nameless)
+
+
+def test_a_decorator_without_parentheses_is_refused(client):
+    with pytest.raises(TypeError, match="parentheses"):
+        client.locked(lambda order: None)(Order(1))
