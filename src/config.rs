@@ -2,18 +2,25 @@
 //!
 //! A setting has one name and one parser, whether it comes from the file, a variable or a flag.
 
+#[cfg(feature = "node")]
+mod identities;
 mod providers;
+#[cfg(feature = "node")]
+mod security;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use config::{FileFormat, Format, Value, ValueKind};
 
+#[cfg(feature = "node")]
+pub(crate) use self::{identities::read_identities, security::SecurityFiles};
 use crate::model::limits::{self, check_duration};
 use crate::model::{Error, Key, Result, port_of};
+use crate::provider::Password;
+use crate::wire::tls::read_small;
 
 /// Settings for a client, a node or both. What is `None` has its default.
 ///
@@ -23,7 +30,7 @@ use crate::model::{Error, Key, Result, port_of};
 /// let client = config.client().connect().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
     /// The provider that a client uses.
@@ -36,6 +43,16 @@ pub struct Config {
     pub connect_timeout: Option<Duration>,
     /// What a client's semaphores do while its provider is unavailable.
     pub fallback: Option<crate::Fallback>,
+    /// The secret that says who calls a secured cluster.
+    pub secret: Option<Password>,
+    /// The file that holds it, if `secret` is not set.
+    pub secret_file: Option<PathBuf>,
+    /// The PEM file of the CAs that a client or node trusts.
+    pub tls_ca: Option<PathBuf>,
+    /// The PEM file of a client's or node's own certificate.
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM file of that certificate's key.
+    pub tls_key: Option<PathBuf>,
     /// Whether locked functions may run.
     pub enabled: Option<bool>,
     /// The provider of locked functions that name none.
@@ -58,12 +75,36 @@ pub struct Config {
     pub advertise: Option<String>,
     /// Whether an empty node waits to be taken into a cluster, and never founds one.
     pub join: bool,
+    /// The file that says who may call a secured node.
+    pub identities: Option<PathBuf>,
     /// Whether a node may listen off loopback without TLS and authentication.
     pub insecure: bool,
     /// The least log that a node writes between two checkpoints.
     pub checkpoint_bytes: Option<u64>,
     /// How often the nodes compare digests of their state.
     pub digest_interval: Option<Duration>,
+    /// Whether the `tenure` program logs JSON: the setting `log_format`.
+    pub json_logs: bool,
+}
+
+// A URL may hold a secret or a password.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Config");
+        shown.field("url", &self.url.as_ref().map(|_| format_args!("..")));
+        macro_rules! show {
+            ($($field:ident)*) => {
+                let Self { url: _, $($field,)* } = self;
+                $(shown.field(stringify!($field), $field);)*
+            };
+        }
+        show!(
+            ttl prefix connect_timeout fallback secret secret_file tls_ca tls_cert tls_key enabled
+            primary wait lease providers id listen dir peers advertise join identities insecure
+            checkpoint_bytes digest_interval json_logs
+        );
+        shown.finish()
+    }
 }
 
 impl Config {
@@ -74,6 +115,11 @@ impl Config {
         "prefix",
         "connect_timeout",
         "fallback",
+        "secret",
+        "secret_file",
+        "tls_ca",
+        "tls_cert",
+        "tls_key",
         "enabled",
         "primary",
         "wait",
@@ -84,9 +130,11 @@ impl Config {
         "peers",
         "advertise",
         "join",
+        "identities",
         "insecure",
         "checkpoint_bytes",
         "digest_interval",
+        "log_format",
     ];
 
     /// Reads `file`, or else the one that `TENURE_CONFIG` names, if any. Variables override it.
@@ -104,17 +152,28 @@ impl Config {
         Ok(config)
     }
 
-    /// Reads a TOML or YAML file, and no variables. A relative `dir` starts at the file's folder.
+    /// Reads a TOML or YAML file, and no variables. A relative path starts at the file's folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut config = read(path)
+        let mut config = read_small(path)
+            .map_err(|error| Error::invalid(error.to_string()))
+            .and_then(|bytes| parse(path, &bytes))
             .and_then(|table| {
                 Self::from_table(table, &[Self::NAMES, &["providers"]].concat(), Self::set)
             })
             .map_err(|error| error.context(format_args!("configuration file {path:?}")))?;
         // Otherwise a node started from another folder would come up with an empty directory.
-        config.dir = config.dir.map(|dir| path.parent().unwrap_or(Path::new("")).join(dir));
+        config.start_paths_at(path.parent().unwrap_or(Path::new("")));
         Ok(config)
+    }
+
+    fn start_paths_at(&mut self, folder: &Path) {
+        let Self { dir, secret_file, tls_ca, tls_cert, tls_key, identities, .. } = self;
+        for path in [dir, secret_file, tls_ca, tls_cert, tls_key, identities].into_iter().flatten()
+        {
+            *path = folder.join(&path);
+        }
+        self.providers.values_mut().for_each(|provider| provider.start_paths_at(folder));
     }
 
     fn from_table(
@@ -140,6 +199,9 @@ impl Config {
             }
             seen.push(name);
         }
+        if seen.iter().filter(|name| name.starts_with("secret")).count() > 1 {
+            return Err(Error::invalid("both secret and secret_file are set; keep one"));
+        }
         Ok(config)
     }
 
@@ -159,6 +221,11 @@ impl Config {
             "ttl" => self.ttl = within(&limits::TTL)?,
             "connect_timeout" => self.connect_timeout = within(&limits::LEASE)?,
             "fallback" => self.fallback = Some(providers::parse_fallback(word)?),
+            "secret" => (self.secret, self.secret_file) = (Some(Password::new(word)), None),
+            "secret_file" => (self.secret, self.secret_file) = (None, Some(word.into())),
+            "tls_ca" => self.tls_ca = Some(word.into()),
+            "tls_cert" => self.tls_cert = Some(word.into()),
+            "tls_key" => self.tls_key = Some(word.into()),
             "enabled" => self.enabled = Some(parse_switch(word)?),
             "primary" => self.primary = Some(providers::parse_name(word)?),
             "wait" => self.wait = within(&limits::WAIT)?,
@@ -170,9 +237,11 @@ impl Config {
             "peers" => self.peers = parse_peers(word)?,
             "advertise" => self.advertise = Some(parse_address(word)?),
             "join" => self.join = parse_switch(word)?,
+            "identities" => self.identities = Some(word.into()),
             "insecure" => self.insecure = parse_switch(word)?,
             "checkpoint_bytes" => self.checkpoint_bytes = Some(parse_whole(word)?),
             "digest_interval" => self.digest_interval = Some(parse_duration(word)?),
+            "log_format" => self.json_logs = parse_log_format(word)?,
             _ => return Err(unknown(name, Self::NAMES)),
         }
         Ok(())
@@ -202,6 +271,23 @@ impl Config {
         own.or(self.prefix.as_deref()).unwrap_or_default()
     }
 
+    /// The variables that give another process the credentials that go with [`url`](Self::url).
+    /// Those that do not apply are empty.
+    pub fn credential_variables(&self) -> [(&'static str, String); 5] {
+        let of = self.credentials_of(self.stand_in().unwrap_or(self));
+        let path = |path: &Option<PathBuf>| {
+            let path = path.as_ref().map(|it| std::path::absolute(it).unwrap_or(it.clone()));
+            path.unwrap_or_default().display().to_string()
+        };
+        [
+            ("TENURE_SECRET", of.secret.as_ref().map_or("", Password::expose).into()),
+            ("TENURE_SECRET_FILE", path(&of.secret_file)),
+            ("TENURE_TLS_CA", path(&of.tls_ca)),
+            ("TENURE_TLS_CERT", path(&of.tls_cert)),
+            ("TENURE_TLS_KEY", path(&of.tls_key)),
+        ]
+    }
+
     /// A node with these settings. Without `listen`, it listens on its own address in `peers`.
     #[cfg(feature = "node")]
     pub fn node(&self) -> Result<crate::NodeConfig> {
@@ -223,6 +309,10 @@ impl Config {
             peers: self.peers.clone(),
             advertise: self.advertise.clone(),
             join: self.join,
+            tls_ca: self.tls_ca.clone(),
+            tls_cert: self.tls_cert.clone(),
+            tls_key: self.tls_key.clone(),
+            identities: self.identities.clone(),
             insecure: self.insecure,
             checkpoint_bytes: self.checkpoint_bytes.unwrap_or(defaults.checkpoint_bytes),
             digest_interval: self.digest_interval.unwrap_or(defaults.digest_interval),
@@ -241,26 +331,24 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
-fn read(path: &Path) -> Result<BTreeMap<String, Value>> {
+/// Reads `bytes` in the format that `path` is named for.
+fn parse(path: &Path, bytes: &[u8]) -> Result<BTreeMap<String, Value>> {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let format = match extension.to_str() {
         Some("toml") => FileFormat::Toml,
         Some("yaml" | "yml") => FileFormat::Yaml,
         _ => return Err(Error::invalid("its name must end in .toml, .yaml or .yml")),
     };
-    let bytes_max = limits::CONFIG_BYTES_MAX;
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(bytes_max as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::invalid(error.to_string()))?;
-    if bytes.len() > bytes_max {
-        return Err(Error::invalid(format!("it is larger than the limit of {bytes_max} bytes")));
-    }
-    let text = str::from_utf8(&bytes)
+    let text = str::from_utf8(bytes)
         .map_err(|_| Error::invalid("it is not UTF-8 text; save it as UTF-8"))?;
-    let table = format
-        .parse(None, text.trim_start_matches('\u{feff}'))
-        .map_err(|error| Error::invalid(error.to_string().trim_end()))?;
+    let table = format.parse(None, text).map_err(|error| {
+        // TOML's errors quote the line, behind its number and a bar. It may hold a secret.
+        let is_quote = |line: &str| {
+            line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
+        };
+        let message = error.to_string();
+        Error::invalid(message.lines().filter(|it| !is_quote(it)).collect::<Vec<_>>().join(": "))
+    })?;
     Ok(table.into_iter().collect())
 }
 
@@ -324,6 +412,14 @@ fn parse_whole(text: &str) -> Result<u64> {
 
 fn parse_address(text: &str) -> Result<String> {
     port_of(text).map(|_| text.into())
+}
+
+fn parse_log_format(text: &str) -> Result<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "json" => Ok(true),
+        "text" => Ok(false),
+        _ => Err(Error::invalid(format!("{text:?} is neither text nor json"))),
+    }
 }
 
 fn parse_switch(text: &str) -> Result<bool> {
@@ -394,6 +490,23 @@ mod tests {
         let refusal = |bytes: &[u8]| parse("a.toml", bytes).unwrap_err().to_string();
         assert!(refusal(b"\xff\xfei\0d\0").contains("save it as UTF-8"));
         assert!(refusal(&vec![b'\n'; limits::CONFIG_BYTES_MAX + 1]).contains("larger than"));
+    }
+
+    #[test]
+    fn a_secret_is_never_shown() {
+        let config = parse("a.toml", "url = 'tenures://:hunter2@a'\nsecret = 'hunter2'").unwrap();
+        let broken = parse("a.toml", "secret = hunter2").unwrap_err();
+        let twice = parse("a.toml", "secret = 'hunter2'\nsecret_file = 'a'").unwrap_err();
+        let shown = format!("{config:?} {broken} {twice}");
+        assert!(!shown.contains("hunter2") && shown.contains("keep one"), "{shown}");
+    }
+
+    #[test]
+    fn only_the_provider_that_stands_in_for_the_url_inherits_credentials() {
+        let text = "primary = 'a'\nsecret = 's'\nproviders.a.url = 'x'\nproviders.b.url = 'y'";
+        let config = parse("a.toml", text).unwrap();
+        let has_secret = |name| config.credentials_of(&config.providers[name]).secret.is_some();
+        assert_eq!(["a", "b"].map(has_secret), [true, false]);
     }
 
     #[test]

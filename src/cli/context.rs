@@ -24,7 +24,8 @@ impl Context {
     /// Overrides the setting `name` if its flag was given.
     pub fn flag(&mut self, name: &str, value: Option<&str>) -> Result<()> {
         let Some(value) = value else { return Ok(()) };
-        self.config.set(name, value).map_err(|error| error.context(format_args!("--{name}")))
+        let flag = name.replace('_', "-");
+        self.config.set(name, value).map_err(|error| error.context(format_args!("--{flag}")))
     }
 
     /// A new client with an open session.

@@ -11,11 +11,13 @@ mod dev;
 mod extend;
 mod failure;
 mod inherited;
+mod init;
 mod list;
 mod member;
 mod output;
 mod parse;
 mod process;
+mod ready;
 mod recover;
 mod release;
 mod revoke;
@@ -68,6 +70,11 @@ struct Cli {
 enum Command {
     /// Run a local cluster to try things on, or for the length of one command
     Dev(dev::Args),
+    /// Write the certificates, settings and first credentials of a secured cluster
+    Init(init::Args),
+    /// Add a node or an identity to what init wrote, or renew a certificate
+    #[command(subcommand)]
+    Issue(init::Issue),
     /// Run one node
     Serve(serve::Args),
     /// Run a command while holding locks or permits
@@ -96,6 +103,8 @@ enum Command {
     Stock(stock::Command),
     /// Show the members, the leader and their lag; exit 0 only with a quorum
     Status,
+    /// Exit 0 if one node votes and has caught up, else 69
+    Ready(ready::Args),
     /// Add and remove nodes, or move the leadership
     #[command(subcommand)]
     Member(member::Command),
@@ -135,14 +144,19 @@ async fn dispatch(cli: Cli, output: Output) -> Outcome {
     match cli.command {
         Command::Keep(args) => return process::keeper::run(args).await,
         Command::Completions(args) => return completions::run(args, output),
+        Command::Init(args) => return init::run(args, output),
+        Command::Issue(command) => return init::issue(command, output),
         Command::Dev(_) | Command::Serve(_) | Command::Run(_) if cli.json => {
             return Err(Error::invalid("run, dev and serve have no JSON; leave --json out").into());
         }
-        Command::Serve(_) => start_logging("warn,openraft=off,tenure=info")?,
-        _ => start_logging("off")?,
+        _ => {}
     }
     let mut context = Context::new(Config::load(cli.config.as_deref())?, output);
     context.flag("url", cli.url.as_deref())?;
+    // A node has a flag for its logs, and starts them itself.
+    if !matches!(cli.command, Command::Serve(_)) {
+        start_logging("off", context.config.json_logs)?;
+    }
     let outcome = match cli.command {
         Command::Dev(args) => dev::run(args).await,
         Command::Serve(args) => serve::run(args, &mut context).await,
@@ -158,12 +172,15 @@ async fn dispatch(cli: Cli, output: Output) -> Outcome {
         Command::Semaphore(command) => semaphore::run(command, &context).await,
         Command::Stock(command) => stock::run(command, &context).await,
         Command::Status => status::run(&context).await,
+        Command::Ready(args) => ready::run(args, &context).await,
         Command::Member(command) => member::run(command, &context).await,
         Command::Backup(args) => backup::run(args, &context).await,
         Command::Restore(args) => recover::restore(args, &context),
         Command::Recover(args) => recover::recover(args, &context),
         Command::Bench(args) => bench::run(args, &context).await,
-        Command::Keep(_) | Command::Completions(_) => unreachable!("they need no settings"),
+        Command::Keep(_) | Command::Completions(_) | Command::Init(_) | Command::Issue(_) => {
+            unreachable!("they need no settings")
+        }
     };
     context.close().await;
     outcome
@@ -187,17 +204,21 @@ fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(error.exit_code() as u8)
 }
 
-fn start_logging(default: &str) -> Result<(), Error> {
+fn start_logging(default: &str, json: bool) -> Result<(), Error> {
     let chosen = std::env::var("TENURE_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(chosen.as_deref().unwrap_or(default)).map_err(|error| {
         Error::invalid(format!("TENURE_LOG: {error}; write it like debug or warn,tenure=debug"))
     })?;
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
+        .with_ansi(!json && std::io::stderr().is_terminal())
         // It would report them with `eprintln!`, which panics on a closed pipe.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    if json {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.init()
+    }
     Ok(())
 }

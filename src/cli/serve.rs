@@ -32,9 +32,27 @@ pub struct Args {
     /// Listen off loopback without TLS and authentication [env: TENURE_INSECURE]
     #[arg(long)]
     insecure: bool,
+    /// How to write the logs [env: TENURE_LOG_FORMAT] [default: text]
+    #[arg(long, value_name = "text|json")]
+    log_format: Option<String>,
 }
 
 pub async fn run(args: Args, context: &mut Context) -> Outcome {
+    context.flag("log_format", args.log_format.as_deref())?;
+    super::start_logging("warn,openraft=off,tenure=info", context.config.json_logs)?;
+    match serve(args, context).await {
+        // The last line is the one that a collector must not fail to read.
+        Err(ref failure @ (Failure::Tenure(ref error) | Failure::WithCode(ref error, _)))
+            if context.config.json_logs && tracing::enabled!(tracing::Level::ERROR) =>
+        {
+            tracing::error!(kind = error.label(), "{error}");
+            Ok(failure.code())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn serve(args: Args, context: &mut Context) -> Outcome {
     context.flag("id", args.id.as_deref())?;
     context.flag("listen", args.listen.as_deref())?;
     context.flag("peers", args.peers.as_deref())?;

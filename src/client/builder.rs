@@ -1,5 +1,6 @@
 //! A client's options, and its assembly.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use super::{Client, Inner};
 use crate::clock::{Clock, SystemClock};
 use crate::model::limits::{self, check_duration};
 use crate::model::{Error, Name, Origin, Result};
-use crate::provider::{self, Environment, Network, Provider, Tcp};
+use crate::provider::{self, Credentials, Environment, Network, Password, Provider, Secret, Tcp};
 
 const CONNECT_TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
 
@@ -34,6 +35,7 @@ enum Source {
 #[must_use]
 pub struct ClientBuilder {
     source: Source,
+    credentials: Credentials,
     ttl: Duration,
     prefix: String,
     lazy: bool,
@@ -63,6 +65,7 @@ impl ClientBuilder {
     fn new(source: Source) -> Self {
         Self {
             source,
+            credentials: Credentials::default(),
             ttl: limits::TTL_DEFAULT,
             prefix: String::new(),
             lazy: false,
@@ -74,6 +77,32 @@ impl ClientBuilder {
             runtime: None,
             recorder: None,
         }
+    }
+
+    /// The secret that says who calls a `tenures://` cluster, unless the URL has one.
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        self.credentials.secret = Some(Secret::Given(Password::new(secret)));
+        self
+    }
+
+    /// As [`secret`](Self::secret), from a file. The client follows changes to it.
+    pub fn secret_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.secret = Some(Secret::InFile(path.into()));
+        self
+    }
+
+    /// The PEM file of the CAs to trust for a `tenures://` cluster, in place of the system's.
+    pub fn tls_ca(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.tls.ca = Some(path.into());
+        self
+    }
+
+    /// The PEM files of the certificate that says who calls a `tenures://` cluster, and of its key.
+    /// Each new connection uses them as they then are.
+    pub fn tls_certificate(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.credentials.tls.cert = Some(cert.into());
+        self.credentials.tls.key = Some(key.into());
+        self
     }
 
     /// How long the client's claims outlast its last renewal: 500 ms to 5 min, 10 s by default.
@@ -174,7 +203,7 @@ impl ClientBuilder {
             Source::Missing(error) => return Err(error),
             Source::Url(url) => {
                 let _inside = runtime.enter();
-                provider::from_url(&url, &self.environment)?
+                provider::from_url_with(&url, &self.environment, &self.credentials)?
             }
         };
         let capabilities = provider.capabilities();

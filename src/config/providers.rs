@@ -10,8 +10,20 @@ use crate::guarded::Registry;
 use crate::model::limits::WAIT_DEFAULT;
 use crate::model::{Error, Result};
 
-/// The settings that a named provider takes. It inherits all but the first two.
-const NAMES: &[&str] = &["url", "enabled", "ttl", "prefix", "connect_timeout", "fallback"];
+/// The settings that a named provider takes. It inherits those from `ttl` to `fallback`.
+const NAMES: &[&str] = &[
+    "url",
+    "enabled",
+    "ttl",
+    "prefix",
+    "connect_timeout",
+    "fallback",
+    "secret",
+    "secret_file",
+    "tls_ca",
+    "tls_cert",
+    "tls_key",
+];
 /// The name of the provider that the top-level `url` gives.
 const DEFAULT: &str = "default";
 const VARIABLE_START: &str = "TENURE_PROVIDERS__";
@@ -35,7 +47,7 @@ impl Config {
             .wait(self.wait.unwrap_or(WAIT_DEFAULT))
             .lease(self.lease);
         let has_default = self.url.is_some() || self.providers.is_empty();
-        let default = has_default.then(|| Self { url: Some(self.url().into()), ..Self::default() });
+        let default = has_default.then(|| Self { url: Some(self.url().into()), ..self.clone() });
         let named = self.providers.iter().map(|(name, provider)| (name.as_str(), provider));
         for (name, provider) in default.iter().map(|provider| (DEFAULT, provider)).chain(named) {
             let in_context = |error: Error| error.context(format_args!("provider {name:?}"));
@@ -60,9 +72,30 @@ impl Config {
         provider.filter(|_| self.url.is_none())
     }
 
+    /// The credentials for `provider`. A secret is meant for one cluster, so only the provider that
+    /// stands in for the top-level `url` has the top-level ones, where it lacks its own.
+    pub(super) fn credentials_of(&self, provider: &Self) -> Self {
+        let inherits = self.stand_in().is_some_and(|stand_in| std::ptr::eq(stand_in, provider));
+        let outer = if inherits { self } else { provider };
+        let Self { secret, secret_file, tls_cert, tls_key, .. } = provider;
+        let has_own = secret.is_some() || [secret_file, tls_cert, tls_key] != [&None; 3];
+        let tls_ca = provider.tls_ca.clone().or(outer.tls_ca.clone());
+        Self { tls_ca, ..if has_own { provider } else { outer }.clone() }
+    }
+
     /// A client of `url` with `provider`'s settings, and these where it has none.
     pub(super) fn client_of(&self, url: &str, provider: &Self) -> ClientBuilder {
-        [self, provider].into_iter().fold(Client::builder(url), |builder, config| {
+        let Self { secret, secret_file, tls_ca, tls_cert, tls_key, .. } =
+            self.credentials_of(provider);
+        let builder = match (tls_cert, tls_key) {
+            (None, None) => Client::builder(url),
+            (Some(cert), Some(key)) => Client::builder(url).tls_certificate(cert, key),
+            _ => ClientBuilder::refusing(Error::invalid("tls_cert and tls_key go together")),
+        };
+        let builder = tls_ca.into_iter().fold(builder, ClientBuilder::tls_ca);
+        let builder = secret_file.into_iter().fold(builder, ClientBuilder::secret_file);
+        let builder = secret.iter().fold(builder, |it, secret| it.secret(secret.expose()));
+        [self, provider].into_iter().fold(builder, |builder, config| {
             let builder = config.ttl.into_iter().fold(builder, |it, ttl| it.ttl(ttl));
             let builder = config.prefix.iter().fold(builder, |it, prefix| it.prefix(prefix));
             let builder = config.fallback.into_iter().fold(builder, |it, how| it.fallback(how));

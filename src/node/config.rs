@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::config::SecurityFiles;
 use crate::model::limits::{self, MEMBERS_MAX, check_duration};
 use crate::model::{Error, Result, check_reachable, port_of};
+use crate::wire::tls::host_of;
 
 /// How to run a [`Node`](super::Node). The default is a cluster of one, on `127.0.0.1:7420`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -27,7 +29,16 @@ pub struct NodeConfig {
     pub advertise: Option<String>,
     /// With an empty directory, waits to be taken into a cluster, and never founds one.
     pub join: bool,
-    /// Allows listening beyond loopback, where anyone who can connect can do anything.
+    /// The PEM file of the CAs that issue nodes' and clients' certificates. This and the next three
+    /// secure the node, and go together. It follows changes to the files.
+    pub tls_ca: Option<PathBuf>,
+    /// The PEM file of this node's certificate.
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM file of that certificate's key.
+    pub tls_key: Option<PathBuf>,
+    /// The TOML or YAML file that says who may call.
+    pub identities: Option<PathBuf>,
+    /// Lets an unsecured node listen beyond loopback, where anyone who can connect can do anything.
     pub insecure: bool,
     /// The least log between two checkpoints. It is never less than the last checkpoint's size.
     pub checkpoint_bytes: u64,
@@ -45,6 +56,10 @@ impl Default for NodeConfig {
             peers: BTreeMap::new(),
             advertise: None,
             join: false,
+            tls_ca: None,
+            tls_cert: None,
+            tls_key: None,
+            identities: None,
             insecure: false,
             checkpoint_bytes: 32 << 20,
             digest_interval: Duration::from_secs(60),
@@ -94,12 +109,42 @@ impl NodeConfig {
     }
 
     pub(super) fn check_exposure(&self, address: SocketAddr) -> Result<()> {
-        if self.insecure || address.ip().to_canonical().is_loopback() {
+        let is_loopback = address.ip().to_canonical().is_loopback();
+        if self.security_files()?.is_some() || self.insecure || is_loopback {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "anyone who can reach {address} could take or revoke any lock; \
-             listen on loopback, or pass --insecure on a network that you trust"
+            "anyone who can reach {address} could take or revoke any lock; secure the node with \
+             `tenure init`, listen on loopback, or pass --insecure on a network that you trust"
         )))
+    }
+
+    /// Where others reach it, if that is stated.
+    fn own_address(&self) -> Option<&String> {
+        self.advertise.as_ref().or(self.peers.get(&self.id))
+    }
+
+    /// None if the node is unsecured.
+    pub(super) fn security_files(&self) -> Result<Option<SecurityFiles>> {
+        let given = [&self.tls_ca, &self.tls_cert, &self.tls_key, &self.identities];
+        match given.map(Clone::clone) {
+            [None, None, None, None] => Ok(None),
+            [Some(ca), Some(cert), Some(key), Some(identities)] => {
+                let host = self.own_address().map(|address| host_of(address).to_owned());
+                Ok(Some(SecurityFiles { tls: [ca, cert, key], identities, host }))
+            }
+            given => {
+                let names = ["tls_ca", "tls_cert", "tls_key", "identities"].into_iter().zip(given);
+                let missing: Vec<_> = names.filter(|it| it.1.is_none()).map(|it| it.0).collect();
+                Err(Error::invalid(format!("a secured node also needs {}", missing.join(", "))))
+            }
+        }
+    }
+
+    /// The names that a browser may know it by, if loopback is all that protects it.
+    pub(super) fn names_for_browsers(&self) -> Option<Vec<String>> {
+        let addresses = self.own_address().into_iter().chain([&self.listen]);
+        (self.identities.is_none() && !self.insecure)
+            .then(|| addresses.map(|address| host_of(address).into()).collect())
     }
 }

@@ -2,13 +2,13 @@
 
 mod config;
 mod recovery;
-mod severable;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use futures_util::TryStreamExt;
 use futures_util::future::{BoxFuture, join};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
@@ -17,12 +17,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::config::NodeConfig;
 pub use self::recovery::{Recovered, Recovery};
-use self::severable::severable;
 use crate::clock::SystemClock;
 use crate::model::{Error, ErrorKind, Result};
 use crate::provider::cluster::embedded;
 use crate::provider::{Environment, Incoming, Tcp};
 use crate::raft::{ELECTION, Replica, Settings};
+use crate::server::access::Gate;
 use crate::service::{Leader, Machine, Service};
 use crate::storage::{DataDir, Storage, offload};
 use crate::{Client, ClientBuilder, server};
@@ -204,6 +204,10 @@ async fn assemble(
     outcome: watch::Receiver<Option<Result<()>>>,
 ) -> Result<(Node, BoxFuture<'static, Result<()>>)> {
     config.validate()?;
+    let (security, reload) = config.security_files()?.map(|it| it.load()).transpose()?.unzip();
+    let network = environment.network.clone();
+    let network = security.iter().fold(network, |network, security| security.secure(network));
+    let gate = Gate::new(security, config.names_for_browsers());
     // The port comes first, so that a node that cannot have it leaves no directory behind.
     let (address, incoming) = listen(&config, &environment).await?;
     let NodeConfig {
@@ -215,7 +219,7 @@ async fn assemble(
     }
     let settings =
         Settings { id, peers, joins, checkpoint_bytes, digest_interval, election: ELECTION };
-    let (machine, network) = (Machine::default(), environment.network.clone());
+    let machine = Machine::default();
     let close = {
         let storage = storage.clone();
         let close = |disk: &dyn Storage| {
@@ -246,7 +250,12 @@ async fn assemble(
         Node { address, clients, client: client.clone(), leave: leave.clone(), outcome, _running };
     let life = async move {
         let severed = CancellationToken::new();
-        let serve = server::serve(routes, severable(incoming, severed.clone()));
+        // Connections end with their node, even on a runtime that lives on.
+        let end = severed.clone();
+        let incoming = incoming.map_ok(move |it| it.until(end.clone().cancelled_owned()));
+        let (routes, incoming) = gate.guard(routes, Box::pin(incoming));
+        let serve = server::serve(routes, incoming);
+        let _reloading = reload.map(|reload| AbortOnDropHandle::new(tokio::spawn(reload.run())));
         let proposer = AbortOnDropHandle::new(tokio::spawn(propose));
         let farewell = async {
             leave.cancelled().await;

@@ -9,7 +9,6 @@ pub(crate) mod cluster;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "etcd", feature = "redis"))]
 mod tls;
 mod url;
 
@@ -21,6 +20,7 @@ use futures_util::stream::BoxStream;
 use tokio::sync::mpsc;
 
 pub use self::capabilities::Capabilities;
+pub(crate) use self::tls::{Credentials, Secret};
 pub use self::url::{Password, ServerUrl};
 use crate::clock::{Clock, SystemClock};
 use crate::model::{
@@ -105,10 +105,19 @@ impl Default for Environment {
 /// The provider that `url` names. It connects on first use. Call this inside the tokio runtime that is
 /// to run its tasks.
 pub fn from_url(url: &str, environment: &Environment) -> Result<Arc<dyn Provider>> {
+    from_url_with(url, environment, &Credentials::default())
+}
+
+/// As [`from_url`], with `credentials` for a Tenure cluster. Other providers have theirs in the URL.
+pub(crate) fn from_url_with(
+    url: &str,
+    environment: &Environment,
+    credentials: &Credentials,
+) -> Result<Arc<dyn Provider>> {
     // With the scheme left out, what stands before a later `://` may hold a password.
     match url.trim().split_once("://").filter(|(scheme, _)| !scheme.contains([':', '='])) {
         Some((scheme, rest)) => match scheme.to_ascii_lowercase().as_str() {
-            "tenure" => cluster::remote(rest, environment),
+            "tenure" | "tenures" => cluster::remote(url, environment, credentials),
             "local" => cluster::local(rest, environment),
             #[cfg(feature = "redis")]
             "redis" | "redis+sentinel" | "redis+cluster" | "rediss" | "rediss+sentinel"
@@ -118,8 +127,8 @@ pub fn from_url(url: &str, environment: &Environment) -> Result<Arc<dyn Provider
             #[cfg(feature = "zookeeper")]
             "zookeeper" => queue::zookeeper::from_url(url, environment),
             _ => Err(Error::invalid(format!(
-                "unknown URL scheme {scheme:?}; use tenure:// or local://, or with their Cargo \
-                 features redis://, etcd:// or zookeeper://"
+                "unknown URL scheme {scheme:?}; use tenure://, tenures:// or local://, or with their \
+                 Cargo features redis://, etcd:// or zookeeper://"
             ))),
         },
         None => {

@@ -16,6 +16,11 @@ use crate::model::{Error, Result};
 pub struct Password(String);
 
 impl Password {
+    /// Hides `text`.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
     /// The text, for the server alone.
     pub fn expose(&self) -> &str {
         &self.0

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tonic::transport::Channel;
-use tonic::{Request, Response, Status};
+use tokio::time::Instant;
+use tonic::{Code, Request, Response, Status};
 
 use super::Member;
-use crate::wire::net::{self, Network};
+use crate::wire::net::{self, Channel, Network};
 use crate::wire::pb::peer::peer_client::PeerClient;
 use crate::wire::pb::peer::{IntroduceRequest, Introduction};
 
 /// The least time that a peer is given to answer. openraft's own budget for an append is under one
 /// heartbeat, which a single slow sync would overrun, and every overrun costs a connection.
 pub(super) const BUDGET_MIN: Duration = Duration::from_secs(1);
+/// How often a peer that keeps refusing this node is reported.
+const REFUSAL_REMINDER: Duration = Duration::from_secs(60);
 const CLUSTER: &str = "tenure-cluster";
 const DIRECTORY: &str = "tenure-directory";
 
@@ -46,11 +48,13 @@ pub(super) struct Peers {
     pub network: Arc<dyn Network>,
     configured: BTreeMap<u64, String>,
     channels: Mutex<BTreeMap<String, Channel>>,
+    /// Why each address refused the latest call, if it did, and when that was last reported.
+    refusals: Mutex<BTreeMap<String, (String, Instant)>>,
 }
 
 impl Peers {
     pub fn new(network: Arc<dyn Network>, configured: BTreeMap<u64, String>) -> Self {
-        Self { network, configured, channels: Mutex::default() }
+        Self { network, configured, channels: Mutex::default(), refusals: Mutex::default() }
     }
 
     /// The configuration wins over the membership, so that a cluster can move to new addresses.
@@ -77,8 +81,29 @@ impl Peers {
         let channel = known.map_or_else(|| self.connect(address), Ok)?;
         self.channels.lock().entry(address.to_owned()).or_insert_with(|| channel.clone());
         match tokio::time::timeout(budget, call(PeerClient::new(channel))).await {
-            Ok(result) => result.map(Response::into_inner),
+            Ok(result) => {
+                self.note_refusal(address, result.as_ref().err());
+                result.map(Response::into_inner)
+            }
             Err(_) => Err(self.give_up_on(address)),
+        }
+    }
+
+    /// Why `address` refused the latest call, if it was over certificates or versions.
+    pub fn refusal(&self, address: &str) -> Option<String> {
+        self.refusals.lock().get(address).map(|(cause, _)| cause.clone())
+    }
+
+    /// Reports a failure of certificates or versions. Unlike an outage, it will not pass by itself.
+    fn note_refusal(&self, address: &str, failure: Option<&Status>) {
+        use Code::{PermissionDenied, Unauthenticated, Unimplemented};
+        let refusal = failure
+            .filter(|it| matches!(it.code(), PermissionDenied | Unauthenticated | Unimplemented));
+        let mut refusals = self.refusals.lock();
+        let Some(refusal) = refusal else { return drop(refusals.remove(address)) };
+        if refusals.get(address).is_none_or(|(_, at)| at.elapsed() > REFUSAL_REMINDER) {
+            tracing::warn!("cannot work with the node at {address}: {}", refusal.message());
+            refusals.insert(address.into(), (refusal.message().into(), Instant::now()));
         }
     }
 

@@ -1,22 +1,25 @@
 //! What a node's port serves: the public gRPC API, health and reflection.
 
+pub(crate) mod access;
 mod session;
 mod unary;
 mod web;
 
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+pub(crate) use self::access::{Caller, CertificateExpiry};
 use self::unary::Api;
 use crate::client::Client;
 use crate::model::limits::MESSAGE_BYTES_MAX;
 use crate::model::{Error, Result};
 use crate::service::{Leader, Service};
-use crate::wire::net::{CONNECTION_WINDOW_BYTES, Incoming, KEEP_ALIVE, STREAM_WINDOW_BYTES};
+use crate::wire::net::{CONNECTION_WINDOW_BYTES, Connection, KEEP_ALIVE, STREAM_WINDOW_BYTES};
 use crate::wire::pb::DESCRIPTORS;
 use crate::wire::pb::tenure_server::{SERVICE_NAME, TenureServer};
 
@@ -46,7 +49,10 @@ pub(crate) fn routes(service: &Service, client: Client) -> Routes {
 }
 
 /// Serves `routes` until this is dropped. Connections are tasks that last as long as the runtime.
-pub(crate) async fn serve(routes: Routes, incoming: Incoming) -> Result<()> {
+pub(crate) async fn serve<P: Clone + Send + Sync + Unpin + 'static>(
+    routes: Routes,
+    incoming: BoxStream<'static, std::io::Result<Connection<P>>>,
+) -> Result<()> {
     let incoming = futures_util::StreamExt::filter_map(incoming, |accepted| async {
         if let Err(error) = &accepted {
             tracing::warn!(%error, "could not accept a connection");

@@ -1,12 +1,15 @@
 //! The public API's handlers. A write becomes the request that a stream would have carried.
+//!
+//! They reach the service only through [`Api::link_for`], or with a request that its caller was
+//! admitted to make.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request as Call, Response, Streaming};
 
+use super::Caller;
 use super::session::{self, ServerFrames};
 use crate::client::Client;
 use crate::model::limits::WAIT_DEFAULT;
@@ -16,7 +19,7 @@ use crate::model::{
 };
 use crate::service::Service;
 use crate::wire::pb::{self, request::Kind, tenure_server::Tenure};
-use crate::wire::{FORWARDED, Link, millis_down};
+use crate::wire::{Link, millis_down};
 
 type Answered<T> = Result<Response<T>, tonic::Status>;
 
@@ -31,14 +34,23 @@ impl Api {
         Self { link: service.link(), forwarded_link: service.forwarded_link(), client }
     }
 
-    fn link_for<T>(&self, call: &Call<T>) -> &dyn Link {
-        if call.metadata().contains_key(FORWARDED) { &*self.forwarded_link } else { &*self.link }
+    fn link_for<T>(&self, call: &Call<T>) -> impl Link + use<T> {
+        let caller = caller(call);
+        caller.link(if caller.is_forwarded() { &self.forwarded_link } else { &self.link }.clone())
     }
 
-    async fn write<T: TryFrom<Reply, Error = Error>>(&self, kind: Kind) -> Answered<T> {
-        let request = Request::try_from(kind)?;
+    async fn write<Q, T: TryFrom<Reply, Error = Error>>(
+        &self,
+        call: Call<Q>,
+        kind: impl FnOnce(Q) -> Result<Kind>,
+    ) -> Answered<T> {
+        let caller = caller(&call).clone();
+        let mut request = Request::try_from(kind(call.into_inner())?)?;
         request.validate()?;
-        Ok(Response::new(self.client.submit(request).await?.try_into()?))
+        let action = caller.admit(&mut request)?;
+        let reply = self.client.submit(request).await;
+        action.into_iter().for_each(|action| action.end(&reply));
+        Ok(Response::new(reply?.try_into()?))
     }
 
     async fn change_members<T>(
@@ -61,6 +73,10 @@ impl Api {
     }
 }
 
+fn caller<T>(call: &Call<T>) -> &Caller {
+    call.extensions().get().expect("the gate names the caller of every call to the API")
+}
+
 fn granted(handle: Handle, token: Token, lease_left: Duration) -> pb::AcquireResponse {
     pb::AcquireResponse {
         handle: handle.to_string(),
@@ -72,25 +88,29 @@ fn granted(handle: Handle, token: Token, lease_left: Duration) -> pb::AcquireRes
 #[tonic::async_trait]
 impl Tenure for Api {
     async fn acquire(&self, call: Call<pb::AcquireRequest>) -> Answered<pb::AcquireResponse> {
-        let origin = call
-            .extensions()
-            .get::<SocketAddr>()
-            .map(|peer| Box::new(pb::Origin { host: peer.ip().to_string(), pid: 0 }));
+        let caller = caller(&call).clone();
+        let origin = Some(Box::new(pb::Origin { host: caller.address().ip().to_string(), pid: 0 }));
         let terms = Box::new(call.into_inner());
         let wait = terms.wait_ms.map_or(WAIT_DEFAULT, Duration::from_millis);
         let handle = Handle::random().0.to_vec().into();
-        let acquire =
+        let mut acquire =
             Acquire::try_from(pb::Claim { terms: Some(terms), under: Vec::new(), handle, origin })?;
-        let held = self.client.claim(acquire).wait(wait).detached().await?;
+        caller.admit_acquire(&mut acquire)?;
+        let held = tokio::select! {
+            biased;
+            held = self.client.claim(acquire).wait(wait).detached().into_future() => held,
+            error = caller.withdrawn() => Err(error),
+        };
+        let held = held.map_err(|error| caller.trim_error(error))?;
         Ok(Response::new(granted(held.handle(), held.token(), held.lease_left())))
     }
 
     async fn extend(&self, call: Call<pb::ExtendRequest>) -> Answered<pb::ExtendResponse> {
-        self.write(call.into_inner().try_into()?).await
+        self.write(call, TryInto::try_into).await
     }
 
     async fn release(&self, call: Call<pb::ReleaseRequest>) -> Answered<pb::Done> {
-        self.write(call.into_inner().try_into()?).await
+        self.write(call, TryInto::try_into).await
     }
 
     async fn check(&self, call: Call<pb::CheckRequest>) -> Answered<pb::CheckResponse> {
@@ -108,8 +128,8 @@ impl Tenure for Api {
     type WatchStream = BoxStream<'static, Result<pb::WatchResponse, tonic::Status>>;
 
     async fn watch(&self, call: Call<pb::WatchRequest>) -> Answered<Self::WatchStream> {
-        let changes =
-            stream::iter([Ok(Vec::new())]).chain(self.link.watch(call.into_inner().prefix).await?);
+        let changes = self.link_for(&call).watch(call.into_inner().prefix).await?;
+        let changes = stream::iter([Ok(Vec::new())]).chain(changes);
         let responses = changes.map(|changes| {
             Ok(pb::WatchResponse { changes: changes?.into_iter().map(Into::into).collect() })
         });
@@ -129,49 +149,49 @@ impl Tenure for Api {
     }
 
     async fn add_stock(&self, call: Call<pb::ChangeStockRequest>) -> Answered<pb::StockLevels> {
-        self.write(Kind::AddStock(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::AddStock(it))).await
     }
 
     async fn subtract_stock(
         &self,
         call: Call<pb::ChangeStockRequest>,
     ) -> Answered<pb::StockLevels> {
-        self.write(Kind::SubtractStock(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::SubtractStock(it))).await
     }
 
     async fn set_stock(&self, call: Call<pb::ChangeStockRequest>) -> Answered<pb::StockLevels> {
-        self.write(Kind::SetStock(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::SetStock(it))).await
     }
 
     async fn remove_stock(&self, call: Call<pb::RemoveStockRequest>) -> Answered<pb::Done> {
-        self.write(Kind::RemoveStock(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::RemoveStock(it))).await
     }
 
     async fn get_stock(&self, call: Call<pb::GetStockRequest>) -> Answered<pb::StockLevels> {
         self.read(call).await
     }
 
-    async fn reserve(&self, call: Call<pb::ReserveRequest>) -> Answered<pb::Reservation> {
-        let mut request = call.into_inner();
+    async fn reserve(&self, mut call: Call<pb::ReserveRequest>) -> Answered<pb::Reservation> {
+        let request = call.get_mut();
         if request.id.is_empty() {
             request.id = Handle::random().to_string();
         }
-        self.write(Kind::Reserve(request)).await
+        self.write(call, |it| Ok(Kind::Reserve(it))).await
     }
 
     async fn confirm(&self, call: Call<pb::SettleRequest>) -> Answered<pb::SettleResponse> {
-        self.write(Kind::Confirm(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::Confirm(it))).await
     }
 
     async fn cancel(&self, call: Call<pb::SettleRequest>) -> Answered<pb::SettleResponse> {
-        self.write(Kind::Cancel(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::Cancel(it))).await
     }
 
     async fn extend_reservations(
         &self,
         call: Call<pb::ExtendReservationsRequest>,
     ) -> Answered<pb::Done> {
-        self.write(Kind::ExtendReservations(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::ExtendReservations(it))).await
     }
 
     async fn get_reservation(
@@ -182,11 +202,11 @@ impl Tenure for Api {
     }
 
     async fn revoke(&self, call: Call<pb::RevokeRequest>) -> Answered<pb::RevokeResponse> {
-        self.write(Kind::Revoke(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::Revoke(it))).await
     }
 
     async fn set_semaphore(&self, call: Call<pb::SetSemaphoreRequest>) -> Answered<pb::Done> {
-        self.write(Kind::SetSemaphore(call.into_inner())).await
+        self.write(call, |it| Ok(Kind::SetSemaphore(it))).await
     }
 
     async fn add_member(&self, call: Call<pb::AddMemberRequest>) -> Answered<pb::Done> {
@@ -213,10 +233,11 @@ impl Tenure for Api {
     type SessionStream = ServerFrames;
 
     async fn session(&self, call: Call<Streaming<pb::ClientFrame>>) -> Answered<ServerFrames> {
-        Ok(Response::new(session::serve(self.link_for(&call), call.into_inner()).await?))
+        Ok(Response::new(session::serve(&self.link_for(&call), call.into_inner()).await?))
     }
 
     async fn locate(&self, call: Call<pb::LocateRequest>) -> Answered<pb::LocateResponse> {
-        Ok(Response::new(self.link.locate(call.into_inner().after.map(Into::into)).await?.into()))
+        let after = call.get_ref().after.map(Into::into);
+        Ok(Response::new(self.link_for(&call).locate(after).await?.into()))
     }
 }

@@ -1,14 +1,15 @@
 //! The link to a node in another process.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use tonic::metadata::MetadataValue;
-use tonic::transport::Channel;
+use tonic::metadata::{AsciiMetadataValue, MetadataValue};
 
 use super::field::*;
+use super::net::Channel;
 use super::pb::{self, tenure_client::TenureClient};
 use super::{Attached, Changes, Frame, Hello, Link, Located};
 use crate::model::{
@@ -21,17 +22,22 @@ pub(crate) const FORWARDED: &str = "tenure-forwarded";
 /// Above the largest answer that the limits allow: a full page of the longest keys and names.
 const ANSWER_BYTES_MAX: usize = 64 << 20;
 
+/// Gives the `authorization` header of each call.
+pub(crate) type Authorization = Arc<dyn Fn() -> AsciiMetadataValue + Send + Sync>;
+
 /// A node's public API, as a [`Link`].
 pub(crate) struct GrpcLink {
     client: TenureClient<Channel>,
+    authorization: Option<Authorization>,
     forwarding: bool,
 }
 
 impl GrpcLink {
     /// A client's link.
-    pub fn new(channel: Channel) -> Self {
+    pub fn new(channel: Channel, authorization: Option<Authorization>) -> Self {
         Self {
             client: TenureClient::new(channel).max_decoding_message_size(ANSWER_BYTES_MAX),
+            authorization,
             forwarding: false,
         }
     }
@@ -39,13 +45,16 @@ impl GrpcLink {
     /// A follower's link to its leader.
     #[cfg(feature = "node")]
     pub fn forwarding(channel: Channel) -> Self {
-        Self { forwarding: true, ..Self::new(channel) }
+        Self { forwarding: true, ..Self::new(channel, None) }
     }
 
     fn call<T>(&self, message: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(message);
         if self.forwarding {
             request.metadata_mut().insert(FORWARDED, MetadataValue::from_static("1"));
+        }
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization());
         }
         request
     }

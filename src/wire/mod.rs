@@ -14,12 +14,14 @@ pub mod net;
 mod request;
 mod response;
 mod stock;
+pub(crate) mod tls;
+pub(crate) mod version;
 
 pub use batch::{decode_batch, encode_batch};
 pub(crate) use field::millis_down;
 #[cfg(feature = "node")]
 pub(crate) use grpc::FORWARDED;
-pub(crate) use grpc::GrpcLink;
+pub(crate) use grpc::{Authorization, GrpcLink};
 pub(crate) use link::{Attached, Changes, Link, Located};
 pub use link::{Frame, Hello};
 

@@ -8,12 +8,18 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tonic::transport::{Channel, Endpoint};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::{StdError, http};
+use tonic::transport::Endpoint;
+use tower::Service;
 
+use super::version;
 use crate::model::{Error, Result};
 
 /// A byte stream.
@@ -22,11 +28,37 @@ pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 /// An open connection.
-pub struct Connection {
+pub struct Connection<P = SocketAddr> {
     /// Its bytes.
     pub io: Box<dyn Io>,
     /// Its other end.
-    pub peer: SocketAddr,
+    pub peer: P,
+}
+
+#[cfg(feature = "node")]
+impl<P> Connection<P> {
+    /// Makes its reads fail once `end` has resolved.
+    pub(crate) fn until(self, end: impl Future<Output = ()> + Send + 'static) -> Self {
+        struct Reader<R>(R, Option<BoxFuture<'static, ()>>);
+
+        impl<R: AsyncRead + Unpin> AsyncRead for Reader<R> {
+            fn poll_read(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buffer: &mut ReadBuf<'_>,
+            ) -> Poll<io::Result<()>> {
+                self.1.take_if(|end| end.as_mut().poll(cx).is_ready());
+                match self.1 {
+                    Some(_) => Pin::new(&mut self.0).poll_read(cx, buffer),
+                    None => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+                }
+            }
+        }
+
+        let (reader, writer) = tokio::io::split(self.io);
+        let io = tokio::io::join(Reader(reader, Some(Box::pin(end))), writer);
+        Self { io: Box::new(io), peer: self.peer }
+    }
 }
 
 /// The connections that reach a listener. Dropping it frees the port.
@@ -98,15 +130,49 @@ pub(crate) fn endpoint(address: &str) -> Result<Endpoint> {
 pub(crate) fn channel(network: &Arc<dyn Network>, address: &str) -> Result<Channel> {
     let endpoint = endpoint(address)?;
     let (network, address) = (network.clone(), Arc::<str>::from(address));
-    Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+    Ok(Channel(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
         let (network, address) = (network.clone(), address.clone());
         async move {
             tokio::time::timeout(DIAL_TIMEOUT, network.dial(&address)).await?.map(TokioIo::new)
         }
-    })))
+    }))))
 }
 
-impl AsyncRead for Connection {
+/// The way to a Tenure node. Its calls exchange protocol versions.
+#[derive(Clone)]
+pub(crate) struct Channel(tonic::transport::Channel);
+
+impl Service<http::Request<Body>> for Channel {
+    type Response = http::Response<Body>;
+    type Error = StdError;
+    type Future = BoxFuture<'static, Result<Self::Response, StdError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StdError>> {
+        self.0.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        version::announce(request.headers_mut());
+        let response = self.0.call(request);
+        Box::pin(async move {
+            let response = response.await.map_err(with_own_cause)?;
+            version::check(response.headers(), "the node", "the caller").map_err(Status::from)?;
+            Ok(response)
+        })
+    }
+}
+
+/// The [`Error`] that a dial failed with, if it has one. tonic would call it unavailable.
+fn with_own_cause(error: tonic::transport::Error) -> StdError {
+    let own = std::iter::successors(std::error::Error::source(&error), |cause| cause.source())
+        .find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<Error>());
+    match own {
+        Some(own) => Status::from(own.clone()).into(),
+        None => error.into(),
+    }
+}
+
+impl<P: Unpin> AsyncRead for Connection<P> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -116,7 +182,7 @@ impl AsyncRead for Connection {
     }
 }
 
-impl AsyncWrite for Connection {
+impl<P: Unpin> AsyncWrite for Connection<P> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -147,10 +213,10 @@ impl AsyncWrite for Connection {
 }
 
 #[cfg(feature = "node")]
-impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = SocketAddr;
+impl<P: Clone + Send + Sync + 'static> tonic::transport::server::Connected for Connection<P> {
+    type ConnectInfo = P;
 
-    fn connect_info(&self) -> SocketAddr {
-        self.peer
+    fn connect_info(&self) -> P {
+        self.peer.clone()
     }
 }

@@ -10,6 +10,7 @@ use crate::{Fleet, free_address, wait_for};
 pub struct Cluster {
     fleet: Fleet,
     binary: PathBuf,
+    is_secured: bool,
 }
 
 impl Cluster {
@@ -23,7 +24,8 @@ impl Cluster {
 
     /// The same nodes, none of them started.
     pub fn plan(binary: impl Into<PathBuf>, size: usize) -> Self {
-        let mut cluster = Self { fleet: Fleet::default(), binary: binary.into() };
+        let mut cluster =
+            Self { fleet: Fleet::default(), binary: binary.into(), is_secured: false };
         let addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
         let peers: Vec<_> =
             addresses.iter().zip(1..).map(|(address, id)| format!("{id}={address}")).collect();
@@ -44,9 +46,44 @@ impl Cluster {
         cluster
     }
 
-    /// The URL that names every node.
+    /// As [`start`](Self::start), from what `tenure init` writes to [`folder`](Self::folder).
+    pub fn start_secured(binary: impl Into<PathBuf>, size: usize) -> Self {
+        let mut cluster = Self { fleet: Fleet::default(), binary: binary.into(), is_secured: true };
+        let addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
+        let mut init = Command::new(&cluster.binary);
+        let init = init.arg("init").args(&addresses).arg("--out").arg(cluster.folder());
+        let init = init.output().unwrap();
+        assert!(init.status.success(), "{}", String::from_utf8_lossy(&init.stderr));
+        for (index, address) in addresses.into_iter().enumerate() {
+            let settings = cluster.folder().join(format!("node-{}/tenure.toml", index + 1));
+            let mut serve = Command::new(&cluster.binary);
+            serve.arg("serve").arg("--config").arg(settings);
+            serve.arg("--dir").arg(cluster.data_dir(index));
+            cluster.fleet.add(address, serve).start();
+        }
+        cluster.leader();
+        cluster
+    }
+
+    /// A secured cluster's certificates and settings.
+    pub fn folder(&self) -> PathBuf {
+        self.dir().join("init")
+    }
+
+    /// The URL that names every node. A secured cluster's has an admin's credentials.
     pub fn url(&self) -> String {
-        self.url_with("tenure")
+        let addresses: Vec<_> = self.iter().map(|node| node.address.clone()).collect();
+        self.url_of(&addresses, "admin")
+    }
+
+    /// The URL of some `addresses`. A secured cluster's has the secret of `identity`.
+    pub fn url_of(&self, addresses: &[String], identity: &str) -> String {
+        let addresses = addresses.join(",");
+        if !self.is_secured {
+            return format!("tenure://{addresses}");
+        }
+        let folder = self.folder().join("clients").join(identity);
+        format!("tenures://{addresses}?ca={0}/ca.crt&secret_file={0}/secret", folder.display())
     }
 
     /// A node's data directory.

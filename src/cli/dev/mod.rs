@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::{Either, FutureExt};
 use tenure::model::Status;
 use tenure::model::limits::MEMBERS_MAX;
-use tenure::{Client, Error};
+use tenure::{Client, Config, Error};
 
 use self::nodes::Nodes;
 use super::failure::{Outcome, signalled};
@@ -55,7 +55,10 @@ pub async fn run(args: Args) -> Outcome {
         output::print(welcome(&nodes, &status))?;
         Either::Left(signals.next().map(|_| Ok(0)))
     } else {
-        let job = Job::start(&args.command, &[("TENURE_URL", url)], None, false)?;
+        // Credentials in the environment are for another cluster.
+        let mut variables = Config::default().credential_variables().to_vec();
+        variables.push(("TENURE_URL", url));
+        let job = Job::start(&args.command, &variables, None, false)?;
         Either::Right(job.attend(&mut signals))
     };
     let mut work = pin!(work);

@@ -12,15 +12,15 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::nodes::Nodes;
-use super::{Capabilities, Environment, Provider, ServerUrl, Session};
+use self::nodes::{Nodes, Way};
+use super::{Capabilities, Credentials, Environment, Provider, ServerUrl, Session};
 use crate::model::{
     Answer, Backup, Change, Error, Freshness, MemberChange, Origin, Query, Result, Status,
 };
 use crate::service::{Machine, MemoryLog, Service};
 use crate::wire::Link;
 
-const DEFAULT_PORT: u16 = 7420;
+pub(crate) const DEFAULT_PORT: u16 = 7420;
 /// How long a read is left to one node before the next is asked as well.
 const READ_HEDGE: Duration = Duration::from_millis(200);
 
@@ -29,13 +29,21 @@ struct Cluster {
     nodes: Arc<Nodes>,
 }
 
-/// The provider for `tenure://HOST:PORT,...`, given what follows the scheme.
-pub(crate) fn remote(hosts: &str, environment: &Environment) -> Result<Arc<dyn Provider>> {
-    let addresses = addresses(hosts)?;
-    Ok(Arc::new(Cluster {
-        name: "cluster",
-        nodes: Arc::new(Nodes::remote(addresses, environment.network.clone())?),
-    }))
+/// The provider for `tenure://HOST:PORT,...` and `tenures://HOST:PORT,...`.
+pub(crate) fn remote(
+    url: &str,
+    environment: &Environment,
+    credentials: &Credentials,
+) -> Result<Arc<dyn Provider>> {
+    let mut url = ServerUrl::parse(url, DEFAULT_PORT)?;
+    if !url.path.is_empty() {
+        let scheme = url.scheme;
+        let message = format!("a {scheme}:// URL takes no path, only HOST:PORT,HOST:PORT");
+        return Err(Error::invalid(message));
+    }
+    let (network, authorization) = credentials.apply(&mut url, environment.network.clone())?;
+    let nodes = Nodes::remote(url.addresses, Way { network, authorization })?;
+    Ok(Arc::new(Cluster { name: "cluster", nodes: Arc::new(nodes) }))
 }
 
 /// The provider for a node in this process.
@@ -57,19 +65,6 @@ pub(crate) fn local(rest: &str, environment: &Environment) -> Result<Arc<dyn Pro
         name: "local",
         nodes: Arc::new(Nodes::within_process(service.link(), Some(task))),
     }))
-}
-
-/// The nodes that a URL names, each with its port.
-fn addresses(hosts: &str) -> Result<Vec<String>> {
-    let url = ServerUrl::parse(&format!("tenure://{hosts}"), DEFAULT_PORT)?;
-    if url.user.is_some() || url.password.is_some() {
-        return Err(Error::invalid("a tenure:// URL takes no user or password"));
-    }
-    if !url.path.is_empty() {
-        return Err(Error::invalid("a tenure:// URL takes no path, only HOST:PORT,HOST:PORT"));
-    }
-    url.finish()?;
-    Ok(url.addresses)
 }
 
 #[async_trait]

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::{Error, ErrorKind, Leadership, Result};
 use crate::wire::net::{Network, channel};
-use crate::wire::{GrpcLink, Link, Located};
+use crate::wire::{Authorization, GrpcLink, Link, Located};
 
 /// A node that has not answered a read by now is silent. One without a quorum answers sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -46,26 +46,32 @@ pub(super) struct Nodes {
     /// The one to ask first comes first.
     known: Mutex<Vec<Arc<Node>>>,
     /// None if the only node is in this process.
-    network: Option<Arc<dyn Network>>,
+    way: Option<Way>,
     /// The service of `local://`, which lives as long as anything may call it.
     _service: Option<AbortOnDropHandle<()>>,
 }
 
-fn dial(network: &Arc<dyn Network>, address: &str) -> Result<Arc<dyn Link>> {
-    Ok(Arc::new(GrpcLink::new(channel(network, address)?)))
+/// How nodes in other processes are called.
+pub(super) struct Way {
+    pub network: Arc<dyn Network>,
+    pub authorization: Option<Authorization>,
 }
 
-fn remote_node(network: &Arc<dyn Network>, address: String, learned: bool) -> Result<Arc<Node>> {
-    Ok(Arc::new(Node { link: Mutex::new(dial(network, &address)?), address, learned }))
+impl Way {
+    fn dial(&self, address: &str) -> Result<Arc<dyn Link>> {
+        Ok(Arc::new(GrpcLink::new(channel(&self.network, address)?, self.authorization.clone())))
+    }
+
+    fn node(&self, address: String, learned: bool) -> Result<Arc<Node>> {
+        Ok(Arc::new(Node { link: Mutex::new(self.dial(&address)?), address, learned }))
+    }
 }
 
 impl Nodes {
-    pub fn remote(addresses: Vec<String>, network: Arc<dyn Network>) -> Result<Self> {
-        let known = addresses
-            .into_iter()
-            .map(|address| remote_node(&network, address, false))
-            .collect::<Result<_>>()?;
-        Ok(Self { known: Mutex::new(known), network: Some(network), _service: None })
+    pub fn remote(addresses: Vec<String>, way: Way) -> Result<Self> {
+        let known =
+            addresses.into_iter().map(|address| way.node(address, false)).collect::<Result<_>>()?;
+        Ok(Self { known: Mutex::new(known), way: Some(way), _service: None })
     }
 
     pub fn within_process(link: Arc<dyn Link>, service: Option<AbortOnDropHandle<()>>) -> Self {
@@ -74,11 +80,14 @@ impl Nodes {
             link: Mutex::new(link),
             learned: false,
         };
-        Self { known: Mutex::new(vec![Arc::new(node)]), network: None, _service: service }
+        Self { known: Mutex::new(vec![Arc::new(node)]), way: None, _service: service }
     }
 
     /// Asks the nodes in turn, moving on when one is unavailable or has had `hedge` to itself. The
     /// question must be one that is safe to ask twice.
+    ///
+    /// It takes most of them to deny the client: one may have a bad certificate, an old list of
+    /// identities, or another version.
     pub async fn first_to_answer<T, F>(
         &self,
         hedge: Duration,
@@ -89,7 +98,7 @@ impl Nodes {
     {
         let mut unasked = self.known.lock().clone().into_iter();
         let mut asked = FuturesUnordered::new();
-        let mut failures = Vec::new();
+        let (mut failures, mut refusals, count) = (Vec::new(), 0, unasked.len());
         loop {
             if let Some(node) = unasked.next() {
                 let answer = ask(node.link());
@@ -103,6 +112,15 @@ impl Nodes {
                         return Ok((node, answer));
                     }
                     Some((Err(error), node)) if error.kind() == ErrorKind::Unavailable => {
+                        failures.push(format!("{}: {error}", node.address));
+                    }
+                    Some((Err(error), node))
+                        if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) =>
+                    {
+                        refusals += 1;
+                        if 2 * refusals > count {
+                            return Err(error.context(&node.address));
+                        }
                         failures.push(format!("{}: {error}", node.address));
                     }
                     Some((Err(error), _)) => return Err(error),
@@ -131,7 +149,7 @@ impl Nodes {
 
     /// Resolves when the leader, which `path` reaches through a follower, can be reached directly.
     pub async fn shortcut(&self, path: &Path) -> Path {
-        if path.located.elsewhere.is_none() || self.network.is_none() {
+        if path.located.elsewhere.is_none() || self.way.is_none() {
             return std::future::pending().await;
         }
         loop {
@@ -143,9 +161,9 @@ impl Nodes {
     }
 
     async fn direct(&self, hearsay: &Located) -> Option<Path> {
-        let (address, network) = (hearsay.elsewhere.as_ref()?, self.network.as_ref()?);
+        let (address, way) = (hearsay.elsewhere.as_ref()?, self.way.as_ref()?);
         let known = self.known.lock().iter().find(|node| node.address == *address).cloned();
-        let node = known.or_else(|| remote_node(network, address.clone(), true).ok())?;
+        let node = known.or_else(|| way.node(address.clone(), true).ok())?;
         let located = self.within(ANSWER_TIMEOUT, &node, node.link().locate(None)).await.ok()?;
         // From here that address may lead to another cluster, whose leadership cannot be the same.
         if located.elsewhere.is_some() || located.leadership != hearsay.leadership {
@@ -185,7 +203,7 @@ impl Nodes {
     /// try the old one again.
     pub fn gone_silent(&self, node: &Arc<Node>, silence: Duration) -> Error {
         self.known.lock().sort_by_key(|known| Arc::ptr_eq(known, node));
-        if let Some(Ok(link)) = self.network.as_ref().map(|network| dial(network, &node.address)) {
+        if let Some(Ok(link)) = self.way.as_ref().map(|way| way.dial(&node.address)) {
             *node.link.lock() = link;
         }
         Error::unavailable(format!("no answer within {}", humantime::format_duration(silence)))
