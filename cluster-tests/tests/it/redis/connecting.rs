@@ -78,6 +78,12 @@ async fn the_documented_acl_rules_are_enough() {
 }
 
 #[tokio::test]
+async fn a_user_who_could_wake_no_waiter_is_refused() {
+    let server = redis::with_user("app", SECRET, "~* &* +@all -publish");
+    assert_refused(&format!("redis://app:{SECRET}@{}", server[0].address), Denied, "PUBLISH").await;
+}
+
+#[tokio::test]
 async fn a_server_that_forbids_scripts_works_without_them() {
     let server = redis::with_user("app", SECRET, "~* &* +@all -@scripting -info");
     let url = format!("redis://app:{SECRET}@{}", server[0].address);

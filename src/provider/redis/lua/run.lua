@@ -114,8 +114,16 @@ local function apply(number, request, digest)
   return first.reply
 end
 
+local function publish(topic, message)
+  return redis.pcall('PUBLISH', batch.channels .. topic, encode(message))
+end
+
 local function open(terms)
   check_memory()
+  -- Its releases would grant claims whose owners never heard of it.
+  if type(publish('probe', {})) == 'table' then
+    refuse('denied', 'this Redis user may not PUBLISH on %s*, which is how waiters are woken', batch.channels)
+  end
   check_room(meta.sessions + 1, SESSIONS_MAX, 'sessions')
   meta.sessions = meta.sessions + 1
   set_session_deadline({ ttl = micros(terms.ttl), origin = terms.origin }, now + micros(terms.ttl))
@@ -142,10 +150,6 @@ local function serve(session)
     set_session_deadline(session, now)
     tell(me, 'SessionEnded')
   end
-end
-
-local function publish(topic, message)
-  return redis.pcall('PUBLISH', batch.channels .. topic, encode(message))
 end
 
 local is_served, answer = false, nil
