@@ -1,8 +1,14 @@
 //! Keys, leases, detached claims, the minimum hold, and refusals.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenure::{ErrorKind, Result};
+use tenure::model::{
+    Acquire, Detach, Event, Handle, Key, Lock, Locks, Mode, Name, Origin, Reply, Request,
+    RequestId, Target,
+};
+use tenure::provider::{self, Environment, Order, Provider, Session};
+use tenure::{Client, ErrorKind, Result};
 
 use crate::world::*;
 
@@ -14,6 +20,9 @@ crate::cases! {
     a_lease_counts_from_the_grant_and_not_from_the_queue,
     a_detached_claim_outlives_its_client: detached,
     a_detached_claim_ends_with_its_lease: detached,
+    a_detached_claim_that_waited_outlives_its_client: detached,
+    a_detached_grant_that_nobody_took_ends_with_its_session: detached & url,
+    a_retry_takes_a_detached_grant_that_its_first_asker_never_heard: detached & url,
     a_minimum_hold_outlasts_a_release: minimum_hold,
     a_minimum_hold_outlasts_its_client: minimum_hold,
 }
@@ -113,6 +122,83 @@ async fn a_detached_claim_ends_with_its_lease(world: World) {
     assert_eq!(refusal(ann.extend(claim.handle(), MINUTE).await), ErrorKind::NotHeld);
     assert_eq!(refusal(ann.release(claim.handle()).await), ErrorKind::NotHeld);
     assert!(ann.check("k", next.token()).await.unwrap());
+}
+
+async fn a_detached_claim_that_waited_outlives_its_client(world: World) {
+    let (ann, bob) = (world.client().await, world.client().await);
+    let held = bob.lock("k").await.unwrap();
+    let waiter = queued(ann.lock("k").lease(MINUTE).detached()).await;
+    held.release().await.unwrap();
+    let claim = granted(waiter).await;
+    ann.close().await;
+    assert!(claim.lease_left() > MINUTE / 2);
+    assert!(bob.show("k").await.unwrap()[0].holders[0].detached);
+    bob.release(claim.handle()).await.unwrap();
+    assert!(is_free(&bob, "k").await);
+}
+
+/// A session without a client, so that nothing follows up a grant.
+struct Bare {
+    session: Session,
+    _provider: Arc<dyn Provider>,
+}
+
+impl Bare {
+    /// Asks for a detached claim on `k`, under a request id that is the same each time.
+    async fn ask(world: &World) -> Self {
+        let provider = provider::from_url(world.url(), &Environment::default()).unwrap();
+        let origin = Arc::new(Origin { host: Name::new("host", "bare").unwrap(), pid: 0 });
+        let session = provider.open(5 * MINUTE, origin).await.unwrap();
+        let lock =
+            Lock { key: Key::new(world.prefix.clone() + "k").unwrap(), mode: Mode::Exclusive };
+        let request_id = Some(RequestId(Name::new("id", &world.prefix).unwrap()));
+        let acquire = Acquire {
+            lease: Some(10 * MINUTE),
+            detach: Some(Box::new(Detach { handle: Handle::random(), request_id, origin: None })),
+            ..Acquire::new(Target::Locks(Locks::new([lock]).unwrap()))
+        };
+        session.orders.send(vec![Order::Request(1, Request::Acquire(acquire))]).unwrap();
+        Self { session, _provider: provider }
+    }
+
+    /// The same, and returns once the claim has waited behind `rival` and been granted.
+    async fn granted_after(rival: &Client, world: &World) -> Self {
+        let held = rival.lock("k").await.unwrap();
+        let mut bare = Self::ask(world).await;
+        bare.hear(|event| matches!(event, Event::Reply(1, Ok(Reply::Waiting(_))))).await;
+        held.release().await.unwrap();
+        bare.hear(|event| matches!(event, Event::Granted(1, _))).await;
+        bare
+    }
+
+    async fn hear(&mut self, is_awaited: fn(&Event) -> bool) {
+        while !self.session.events.recv().await.unwrap().iter().any(is_awaited) {}
+    }
+
+    async fn close(mut self) {
+        self.session.orders.send(vec![Order::Close]).unwrap();
+        self.hear(|event| *event == Event::SessionEnded).await;
+    }
+}
+
+async fn a_detached_grant_that_nobody_took_ends_with_its_session(world: World) {
+    let ann = world.client().await;
+    let asker = Bare::granted_after(&ann, &world).await;
+    assert!(!is_free(&ann, "k").await);
+    asker.close().await;
+    assert!(is_free(&ann, "k").await);
+}
+
+async fn a_retry_takes_a_detached_grant_that_its_first_asker_never_heard(world: World) {
+    let ann = world.client().await;
+    let asker = Bare::granted_after(&ann, &world).await;
+    let token = ann.show("k").await.unwrap()[0].holders[0].token;
+    let mut retry = Bare::ask(&world).await;
+    retry.hear(|event| matches!(event, Event::Reply(1, Ok(Reply::Held(_))))).await;
+    asker.close().await;
+    retry.close().await;
+    let holder = ann.show("k").await.unwrap().remove(0).holders.remove(0);
+    assert!(holder.token == token && holder.detached && holder.ends_in > Some(9 * MINUTE));
 }
 
 async fn a_minimum_hold_outlasts_a_release(world: World) {

@@ -18,9 +18,6 @@ use crate::model::{
 };
 use crate::provider::queue::store::{Life, Node, Place, Ticket};
 
-/// After a longer wait the time of the grant is worth a write. Below it, hand-overs stay quick.
-const RESTAMP_AFTER: Duration = Duration::from_secs(1);
-
 /// A later request about a claim.
 pub(super) struct Letter {
     pub number: RequestNo,
@@ -77,7 +74,7 @@ impl Claim {
         turn.comes().await;
         let mut turn = Some(turn);
         let answer = match self.enter(&mut turn).await {
-            Ok(Standing::Due(due)) => match self.take_grant(due, false).await {
+            Ok(Standing::Due(due)) => match self.take_grant(due, None).await {
                 Ok((grant, held)) => {
                     self.session.reply(self.id, Ok(Reply::Held(grant)));
                     turn = None;
@@ -190,10 +187,7 @@ impl Claim {
     async fn wait(&mut self, blocker: Blocker, wait: Wait) {
         let began = self.session.now();
         let outcome = match self.until_due(blocker, wait).await {
-            Ok(Some(due)) => {
-                let restamps = self.nodes.len() > 1 || self.session.now() - began >= RESTAMP_AFTER;
-                self.take_grant(due, restamps).await
-            }
+            Ok(Some(due)) => self.take_grant(due, Some(self.session.now() - began)).await,
             Ok(None) => return,
             Err(error) => Err(error),
         };

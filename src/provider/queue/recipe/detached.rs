@@ -13,12 +13,15 @@ use crate::model::limits::RETENTION;
 use crate::model::{Acquire, Error, Grant, Handle, Reply, Result};
 use crate::provider::queue::store::{Life, Node, Write};
 
-/// What is kept under a handle, on the same timer as its entries.
+/// What is kept under a handle. It ends with its entries.
 #[derive(Serialize, Deserialize)]
 struct Deed {
     entries: Vec<String>,
     /// Where its request id is remembered.
     request: Option<String>,
+    /// Its lease, while it is still on its session because nobody has taken the grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    untaken: Option<Duration>,
 }
 
 /// What is kept under a request id, for `RETENTION` beyond its claim's lease.
@@ -76,19 +79,29 @@ pub(super) enum Detachment {
     Forestalled(Remembered),
 }
 
-/// Moves the entries of a claim whose turn has come from its session to a timer.
+/// Records the grant of a claim whose turn has come, and moves its entries to a timer.
+///
+/// The asker of one that `has_waited` may have gone unheard. So it stays on its session until an
+/// [`extend`] shows that somebody took the grant.
 pub(super) async fn detach(
     session: &Session,
     acquire: &Acquire,
     nodes: &mut Vec<Node>,
+    has_waited: bool,
 ) -> Result<Detachment> {
     let (Some(detach), Some(lease)) = (&acquire.detach, acquire.lease) else {
         return Err(Error::invalid("a detached claim needs a lease"));
     };
     let (handle, view) = (detach.handle, &session.view);
     let entries = nodes.iter().map(|node| node.path.clone()).collect();
-    let (path, deed) =
-        (view.layout.handle(handle), Deed { entries, request: request_path(session, acquire) });
+    let (path, request) = (view.layout.handle(handle), request_path(session, acquire));
+    let deed = Deed { entries, request, untaken: has_waited.then_some(lease) };
+    let life_of = |length| async move {
+        match has_waited {
+            true => Ok(Life::Session),
+            false => session.start_timer(length).await.map(Life::Timer),
+        }
+    };
     // What an attempt whose reply was lost may have written.
     let (mut own_deed, mut own_request) = (None, None);
     loop {
@@ -96,16 +109,16 @@ pub(super) async fn detach(
             Some(hold) => Some((session.start_timer(hold).await?, view.wall_after(hold))),
             None => None,
         };
-        let life = Life::Timer(session.start_timer(lease).await?);
+        let life = life_of(lease).await?;
         let mut first = vec![Write::set(path.clone(), own_deed.as_ref(), encode(&deed), life)];
         if let Some(request) = &deed.request {
             let remembered = encode(&Remembered { payload: payload(acquire), handle });
-            let retention = Life::Timer(session.start_timer(lease + RETENTION).await?);
+            let retention = life_of(lease + RETENTION).await?;
             first.push(Write::set(request.clone(), own_request.as_ref(), remembered, retention));
         }
         let (now_us, ends_us) = (view.clock.wall_us(), Some(view.wall_after(lease)));
         let stamp = |record: &mut Record| {
-            (record.waits, record.detached) = (false, true);
+            (record.waits, record.detached) = (false, !has_waited);
             (record.since_us, record.ends_us, record.hold) = (now_us, ends_us, hold);
         };
         if let Written::Yes(_) = session.try_amend(first, nodes, life, &stamp).await? {
@@ -156,11 +169,14 @@ pub(super) struct Extended {
 /// Makes a detached claim last for at least `lease` from now, and never less long than it would have.
 pub(super) async fn extend(session: &Session, handle: Handle, lease: Duration) -> Result<Extended> {
     loop {
-        let (deed_node, deed, mut nodes) = find(session, handle).await?;
+        let (deed_node, mut deed, mut nodes) = find(session, handle).await?;
         if nodes.len() < deed.entries.len() {
             return Err(not_held());
         }
-        let sure = session.time_left(deed_node.owner).await?.ok_or_else(not_held)?;
+        let (lease, sure) = match deed.untaken.take() {
+            Some(whole) => (lease.max(whole), Duration::ZERO),
+            None => (lease, session.time_left(deed_node.owner).await?.ok_or_else(not_held)?),
+        };
         let (record, version_before) = (Record::of(&nodes[0]), nodes[0].version);
         // The store rounds a lease up. What was asked for is reported, as far as the timer covers it.
         let asked = record.ends_us.map_or(sure, |ends_us| session.view.wall_until(ends_us));
@@ -168,14 +184,14 @@ pub(super) async fn extend(session: &Session, handle: Handle, lease: Duration) -
         // Timers count whole seconds, so one for longer than `sure` outlasts the one it replaces.
         if lease > sure {
             life = Life::Timer(session.start_timer(lease).await?);
-            first.push(Write::update(&deed_node, deed_node.data.clone(), life));
+            first.push(Write::update(&deed_node, encode(&deed), life));
             if let Some(node) = session.get_all(deed.request.as_slice()).await?.first() {
                 let retention = Life::Timer(session.start_timer(lease + RETENTION).await?);
                 first.push(Write::update(node, node.data.clone(), retention));
             }
         }
         let ends_us = record.ends_us.max(Some(session.view.wall_after(lease)));
-        let stamp = |record: &mut Record| record.ends_us = ends_us;
+        let stamp = |record: &mut Record| (record.detached, record.ends_us) = (true, ends_us);
         if let Written::Yes(_) = session.try_amend(first, &mut nodes, life, &stamp).await? {
             let grant = Grant {
                 token: session.view.layout.token(nodes[0].born),
@@ -188,7 +204,8 @@ pub(super) async fn extend(session: &Session, handle: Handle, lease: Duration) -
     }
 }
 
-/// Releases a detached claim, provided that its first entry is still at version `untouched`.
+/// Releases a detached claim, provided that it is untaken or its first entry is still at version
+/// `untouched`.
 pub(super) async fn release(
     session: &Session,
     handle: Handle,
@@ -201,7 +218,7 @@ pub(super) async fn release(
             Err(error) if is_perhaps_done && error == not_held() => return Ok(Reply::Done),
             found => found?,
         };
-        if untouched.is_some_and(|version| version != nodes[0].version) {
+        if deed.untaken.is_none() && untouched.is_some_and(|version| version != nodes[0].version) {
             return Err(not_held());
         }
         let mut writes = vec![Write::delete(&deed_node)];

@@ -16,10 +16,15 @@ use crate::model::limits::TTL;
 use crate::model::{ClaimId, Error, ErrorKind, Grant, Handle, Mode, Reply, Result, Target};
 use crate::provider::queue::store::{Life, Timer, Write};
 
+/// After a longer wait the time of the grant is worth a write. Below it, hand-overs stay quick.
+const RESTAMP_AFTER: Duration = Duration::from_secs(1);
+
 /// How a granted claim is kept.
 pub(super) enum Held {
     Session(Terms),
     Detached(Handle, Moment),
+    /// It had to wait, and detaches at its first `extend`.
+    Untaken(Handle),
     /// It is an earlier call's claim, which that call's owner may be using.
     Replayed(Handle),
 }
@@ -64,14 +69,19 @@ async fn at(session: &Session, moment: Option<Moment>) {
 
 impl Claim {
     /// Makes whatever writes its grant needs. A plain claim needs none.
-    pub async fn take_grant(&mut self, due: Due, restamps: bool) -> Result<(Grant, Held)> {
+    pub async fn take_grant(
+        &mut self,
+        due: Due,
+        waited: Option<Duration>,
+    ) -> Result<(Grant, Held)> {
         let capacity = match due {
             Due::Turn(capacity) => capacity,
             Due::Replay(first) => return Box::pin(self.replay(first)).await,
         };
         let mut terms = Terms { capacity, lease_end: None, hold: None, off_session: None };
+        let restamps = waited.is_some_and(|time| self.nodes.len() > 1 || time >= RESTAMP_AFTER);
         if self.acquire.detach.is_some() {
-            return Box::pin(self.detach(capacity)).await;
+            return Box::pin(self.detach(capacity, waited.is_some())).await;
         } else if let Some(hold) = self.acquire.hold_at_least {
             Box::pin(self.start_minimum_hold(hold, &mut terms)).await?;
         } else if restamps && capacity.is_none() {
@@ -83,8 +93,11 @@ impl Claim {
         Ok((self.grant(self.acquire.lease, capacity), Held::Session(terms)))
     }
 
-    async fn detach(&mut self, capacity: Option<u32>) -> Result<(Grant, Held)> {
-        match detached::detach(&self.session, &self.acquire, &mut self.nodes).await? {
+    async fn detach(&mut self, capacity: Option<u32>, has_waited: bool) -> Result<(Grant, Held)> {
+        match detached::detach(&self.session, &self.acquire, &mut self.nodes, has_waited).await? {
+            Detachment::Done(handle, _) if has_waited => {
+                Ok((self.grant(Some(Duration::ZERO), capacity), Held::Untaken(handle)))
+            }
             Detachment::Done(handle, lease) => {
                 let held = Held::Detached(handle, self.session.now() + lease);
                 Ok((self.grant(Some(lease), capacity), held))
@@ -123,8 +136,11 @@ impl Claim {
     pub async fn hold(&mut self, held: Held) {
         match held {
             Held::Session(terms) => self.hold_in_session(terms).await,
-            Held::Detached(handle, end) => Box::pin(self.see_off(handle, Some(end))).await,
-            Held::Replayed(handle) => Box::pin(self.see_off(handle, None)).await,
+            Held::Detached(handle, end) => Box::pin(self.see_off(handle, Some(end), true)).await,
+            Held::Untaken(handle) => {
+                Box::pin(self.see_off(handle, Some(self.session.now()), false)).await;
+            }
+            Held::Replayed(handle) => Box::pin(self.see_off(handle, None, true)).await,
         }
     }
 
@@ -251,16 +267,17 @@ impl Claim {
 
     /// Stays for the requests that can follow a detached grant: the `extend` after a wait, and the
     /// give-up of a caller who has gone. `end` is its lease's, while nobody else has moved that.
-    async fn see_off(&mut self, handle: Handle, mut end: Option<Moment>) {
+    /// Until it `is_taken` no timer would end its entries, so this waits for one of the two.
+    async fn see_off(&mut self, handle: Handle, mut end: Option<Moment>, mut is_taken: bool) {
         let session = self.session.clone();
         let stay_until = session.now() + *TTL.end();
         let has_request_id = self.acquire.detach.as_ref().is_some_and(|it| it.request_id.is_some());
         loop {
             let letter = tokio::select! {
                 biased;
-                () = at(&session, end) => return self.delete_if_unchanged().await,
+                () = at(&session, end), if is_taken => return self.delete_if_unchanged().await,
                 letter = self.inbox.recv() => letter,
-                () = at(&session, Some(stay_until)) => None,
+                () = at(&session, Some(stay_until)), if is_taken => None,
             };
             let Some(letter) = letter else { return };
             let version = self.nodes.first().filter(|_| end.is_some()).map(|node| node.version);
@@ -277,7 +294,7 @@ impl Claim {
                         let left = it.grant.lease_left.unwrap_or(lease);
                         let untouched = end.filter(|_| version == Some(it.version_before));
                         end = untouched.map(|end| end.max(session.now() + left));
-                        self.nodes = it.nodes;
+                        (self.nodes, is_taken) = (it.nodes, true);
                         Reply::Held(it.grant)
                     })
                 }
