@@ -54,17 +54,26 @@ pub(super) const NEAR: usize = 16;
 /// An entry that is to be made.
 pub(super) struct Place {
     pub directory: String,
+    pub claim: ClaimId,
+    /// No other entry of the session in its directory has this number, though earlier ones had.
+    #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "only it uses names again"))]
+    pub seat: Option<usize>,
     #[cfg_attr(not(feature = "zookeeper"), allow(dead_code, reason = "only its names tell this"))]
     pub mode: Mode,
     pub data: Vec<u8>,
 }
 
-/// The entries of one claim, to be made in one write.
+/// Entries to be made in one write, each in a directory of its own. There is at least one.
 pub(super) struct Ticket {
-    pub claim: ClaimId,
     /// How many joins were recovered and found to have made nothing.
     pub attempt: AtomicU16,
     pub places: Vec<Place>,
+}
+
+impl Ticket {
+    pub fn new(places: Vec<Place>) -> Self {
+        Self { attempt: AtomicU16::new(0), places }
+    }
 }
 
 /// A new entry, and up to [`NEAR`] nodes ahead of it if the write told of those.
@@ -114,7 +123,8 @@ pub(super) const ATOMIC_WRITES_MAX: usize = 64;
 pub(super) enum Sign {
     /// It was made or changed. Not every store says into what.
     Written(String, Option<Node>),
-    Removed(String),
+    /// With the number of the write that removed it, if the store says.
+    Removed(String, Option<u64>),
 }
 
 /// A watch. It ends as soon as it may have missed something.
@@ -144,7 +154,7 @@ pub(super) trait Reader: Send + Sync {
 /// Writes, in a session.
 #[async_trait]
 pub(super) trait Writer: Send + Sync {
-    /// Puts a claim at the end of all its queues, in one write.
+    /// Puts entries at the ends of their queues, in one write.
     async fn join(&self, ticket: &Ticket) -> Result<Vec<Joined>>;
 
     /// After a `join` whose outcome is unknown: returns the entries that it made, and sees to it
@@ -155,8 +165,9 @@ pub(super) trait Writer: Send + Sync {
     /// [`ATOMIC_WRITES_MAX`], the writes beyond it may then have been made in part.
     async fn write(&self, writes: &[Write]) -> Result<Option<Vec<i64>>>;
 
-    /// Deletes nodes, and says whether all were there.
-    async fn remove(&self, nodes: &[Node]) -> Result<bool>;
+    /// Deletes nodes, and says of each whether it was there. However late this arrives, it spares a
+    /// later node at the same path.
+    async fn remove(&self, nodes: &[Node]) -> Result<Vec<bool>>;
 
     /// Once this succeeds, the session is sure to last for its ttl from when this was called.
     async fn renew(&self) -> Result<()>;

@@ -112,7 +112,7 @@ impl Keys {
             let (kind, node) = (event.kind(), Node::from(event.kv.unwrap_or_default()));
             match kind {
                 watch_event::Kind::Put => Sign::Written(node.path.clone(), Some(node)),
-                watch_event::Kind::Delete => Sign::Removed(node.path),
+                watch_event::Kind::Delete => Sign::Removed(node.path, Some(node.version as u64)),
             }
         };
         Ok(replies.flat_map(move |reply| stream::iter(reply.events).map(sign)).boxed())

@@ -51,6 +51,7 @@ macro_rules! methods {
 
 methods! {
     "KV/Range": RangeRequest -> RangeResponse,
+    "KV/DeleteRange": DeleteRangeRequest -> DeleteRangeResponse,
     "KV/Txn": TxnRequest -> TxnResponse,
     "Watch/Watch": WatchRequest -> WatchResponse,
     "Lease/LeaseGrant": LeaseGrantRequest -> LeaseGrantResponse,

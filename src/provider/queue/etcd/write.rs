@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,7 +16,8 @@ use super::servers::Servers;
 use crate::model::{ClaimId, Error, ErrorKind, Freshness::Current, Result};
 use crate::provider::queue::layout::Layout;
 use crate::provider::queue::store::{
-    ATOMIC_WRITES_MAX, Joined, Life, Line, NEAR, Node, Ticket, Timer, Write, Writer, session_ended,
+    ATOMIC_WRITES_MAX, Joined, Life, Line, NEAR, Node, Place, Ticket, Timer, Write, Writer,
+    session_ended,
 };
 
 // etcd takes 128 operations in a transaction, less those of the transactions around it. These two
@@ -34,8 +35,12 @@ pub(super) struct Lease {
     path: String,
     /// That key's revision. A join names it, so rewriting the key voids joins that are under way.
     fence: AtomicI64,
-    /// The fence that was named by each join whose outcome is unknown.
-    doubts: Mutex<HashMap<ClaimId, i64>>,
+    /// Part of each name that is used again. It rises when a delete fails, since that may still
+    /// arrive, and must not meet a later claim.
+    era: AtomicU64,
+    /// The fence and the entries that were named by each join whose outcome is unknown, by its
+    /// first claim.
+    doubts: Mutex<HashMap<ClaimId, (i64, Vec<String>)>>,
 }
 
 fn op(request: Request) -> pb::RequestOp {
@@ -77,6 +82,16 @@ fn is_complete(reply: &pb::TxnResponse) -> bool {
         })
 }
 
+/// Whether each delete found its key, nested or not, in order.
+fn deleted(reply: &pb::TxnResponse) -> Vec<bool> {
+    let deletes = reply.responses.iter().flat_map(|op| match &op.response {
+        Some(Response::Delete(delete)) => vec![delete.deleted > 0],
+        Some(Response::Txn(nested)) => deleted(nested),
+        _ => Vec::new(),
+    });
+    deletes.collect()
+}
+
 fn revision(reply: &pb::TxnResponse) -> i64 {
     reply.header.unwrap_or_default().revision
 }
@@ -97,12 +112,16 @@ impl Lease {
             _ => error,
         })?;
         let (ttl, fence) = (Duration::from_secs(ttl_s as u64), AtomicI64::new(revision(&made)));
-        Ok(Self { servers, id, ttl, path, fence, doubts: Mutex::default() })
+        Ok(Self { servers, id, ttl, path, fence, era: AtomicU64::new(0), doubts: Mutex::default() })
     }
 
     fn entries(&self, ticket: &Ticket) -> Vec<String> {
-        let places = ticket.places.iter();
-        places.map(|place| format!("{}/{:x}-{}", place.directory, self.id, ticket.claim)).collect()
+        let (id, era) = (self.id, self.era.load(SeqCst));
+        let path = |Place { directory, claim, seat, .. }: &Place| match seat {
+            Some(seat) => format!("{directory}/{id:x}-{era}.{seat}"),
+            None => format!("{directory}/{id:x}-{claim}"),
+        };
+        ticket.places.iter().map(path).collect()
     }
 
     /// Runs `ops` if the session's key is still at `fence`. Otherwise learns where it is.
@@ -118,9 +137,16 @@ impl Lease {
         Ok(None)
     }
 
-    async fn delete_all(&self, deletes: Vec<pb::RequestOp>) -> Result<bool> {
-        let deletes = grouped(deletes, GROUP_OPS);
-        Ok(is_complete(&self.servers.call(txn(Vec::new(), deletes), Current).await?))
+    async fn delete_all(&self, paths: Vec<&str>) -> Result<Vec<bool>> {
+        let outcome = if let [path] = paths[..] {
+            // A transaction costs every member more, even if it does nothing else.
+            let reply = self.servers.call(pb::DeleteRangeRequest { key: path.into() }, Current);
+            reply.await.map(|reply| vec![reply.deleted > 0])
+        } else {
+            let deletes = grouped(paths.into_iter().map(delete).collect(), GROUP_OPS);
+            self.servers.call(txn(Vec::new(), deletes), Current).await.map(|reply| deleted(&reply))
+        };
+        outcome.inspect_err(|_| _ = self.era.fetch_add(1, SeqCst))
     }
 
     fn condition_and_op(&self, write: &Write) -> (pb::Compare, pb::RequestOp) {
@@ -155,12 +181,14 @@ impl Writer for Lease {
                 Err(error) => error,
             };
             match error.kind() {
-                ErrorKind::Unavailable => _ = self.doubts.lock().insert(ticket.claim, fence),
+                ErrorKind::Unavailable => {
+                    _ = self.doubts.lock().insert(ticket.places[0].claim, (fence, paths))
+                }
                 ErrorKind::NotFound => return Err(session_ended()),
                 // etcd makes the write that fills it up, and then refuses it.
                 ErrorKind::Overloaded => {
-                    let deletes = paths.iter().map(|path| delete(path)).collect();
-                    self.delete_all(deletes).await.map_err(|_| session_ended())?;
+                    let made = paths.iter().map(String::as_str).collect();
+                    self.delete_all(made).await.map_err(|_| session_ended())?;
                 }
                 _ => {}
             }
@@ -182,16 +210,17 @@ impl Writer for Lease {
 
     async fn recover(&self, ticket: &Ticket) -> Result<Vec<Node>> {
         // A join that is still on its way could otherwise land after its claim had been given up.
-        let doubted = self.doubts.lock().get(&ticket.claim).copied();
-        if let Some(fence) = doubted.filter(|fence| *fence == self.fence.load(SeqCst))
+        let doubted = self.doubts.lock().get(&ticket.places[0].claim).cloned();
+        let Some((fence, paths)) = doubted else { return Ok(Vec::new()) };
+        if fence == self.fence.load(SeqCst)
             && let Some(reply) =
                 self.fenced(fence, vec![put(&self.path, Vec::new(), self.id)]).await?
         {
             self.fence.fetch_max(revision(&reply), SeqCst);
         }
-        let reads = self.entries(ticket).iter().map(|path| one(path).into()).collect();
+        let reads = paths.iter().map(|path| one(path).into()).collect();
         let reply = self.servers.call(txn(Vec::new(), grouped(reads, GROUP_OPS)), Current).await?;
-        self.doubts.lock().remove(&ticket.claim);
+        self.doubts.lock().remove(&ticket.places[0].claim);
         Ok(ranges(reply).into_iter().flat_map(|range| range.kvs).map(Node::from).collect())
     }
 
@@ -209,8 +238,8 @@ impl Writer for Lease {
         }
     }
 
-    async fn remove(&self, nodes: &[Node]) -> Result<bool> {
-        self.delete_all(nodes.iter().map(|node| delete(&node.path)).collect()).await
+    async fn remove(&self, nodes: &[Node]) -> Result<Vec<bool>> {
+        self.delete_all(nodes.iter().map(|node| node.path.as_str()).collect()).await
     }
 
     async fn renew(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
+use super::batches::are_apart;
 use super::detached::{self, Remembered};
 use super::entry::{Record, encode, not_held, revoked};
 use super::locks::{self, Blocked};
@@ -13,10 +14,10 @@ use super::permits::{Roll, Rolls};
 use super::session::Session;
 use super::turns::Turn;
 use crate::model::{
-    Acquire, Blocker, ClaimId, Error, ErrorKind, Event, Grant, Kind, Mode, Reply, RequestNo,
+    Acquire, Blocker, ClaimId, Error, ErrorKind, Event, Grant, Key, Kind, Mode, Reply, RequestNo,
     Result, Target,
 };
-use crate::provider::queue::store::{Life, Node, Place, Ticket};
+use crate::provider::queue::store::{Life, Node, Place};
 
 /// A later request about a claim.
 pub(super) struct Letter {
@@ -40,6 +41,7 @@ pub(super) struct Claim {
     pub bell: watch::Receiver<()>,
     /// Its entries, in the order of its keys.
     pub nodes: Vec<Node>,
+    seat: Option<(Key, usize)>,
 }
 
 /// Why a claim may stop waiting.
@@ -67,7 +69,8 @@ impl Claim {
         acquire: Acquire,
         inbox: mpsc::UnboundedReceiver<Letter>,
     ) -> Self {
-        Self { bell: session.bell.subscribe(), session, id, acquire, inbox, nodes: Vec::new() }
+        let bell = session.bell.subscribe();
+        Self { bell, session, id, acquire, inbox, nodes: Vec::new(), seat: None }
     }
 
     pub async fn run(mut self, turn: Turn) -> ClaimId {
@@ -106,8 +109,11 @@ impl Claim {
 
     /// Deletes its entries. False if some were already gone.
     pub async fn leave(&mut self) -> bool {
-        let nodes = std::mem::take(&mut self.nodes);
-        nodes.is_empty() || self.session.remove(&nodes).await
+        let were_there = self.session.remove(std::mem::take(&mut self.nodes)).await;
+        if let Some((key, seat)) = self.seat.take() {
+            self.session.seats.lock().give_back(&key, seat);
+        }
+        were_there
     }
 
     /// Looks at its entries after the bell has rung, and says why if it has ended.
@@ -119,8 +125,24 @@ impl Claim {
         }
     }
 
-    fn ticket(&self) -> Result<Ticket> {
-        let Self { session, acquire, .. } = self;
+    /// Takes a seat, if it has one key and will end by leaving it.
+    fn take_seat(&mut self) -> Option<usize> {
+        let key = match (&self.acquire.target, self.acquire.target.locks()) {
+            _ if self.acquire.detach.is_some() || self.acquire.hold_at_least.is_some() => {
+                return None;
+            }
+            (Target::Permits(permits), _) => &permits.key,
+            (_, [lock]) => &lock.key,
+            _ => return None,
+        };
+        let seat = self.session.seats.lock().take(key);
+        self.seat = Some((key.clone(), seat));
+        Some(seat)
+    }
+
+    fn places(&mut self) -> Result<Vec<Place>> {
+        let (claim, seat) = (self.id, self.take_seat());
+        let Self { session, acquire, .. } = &*self;
         let origin = acquire.detach.as_ref().and_then(|detach| detach.origin.as_ref());
         let origin = origin.unwrap_or(&session.origin).clone();
         let mut record = Record::new(Some(session.id), origin, session.view.clock.wall_us());
@@ -132,9 +154,9 @@ impl Claim {
         let mut place = |kind, key, mode| {
             record.mode = mode;
             let directory = session.view.layout.directory(kind, key)?;
-            Ok::<_, Error>(Place { directory, mode, data: encode(&record) })
+            Ok::<_, Error>(Place { directory, claim, seat, mode, data: encode(&record) })
         };
-        let places = match &acquire.target {
+        let places: Vec<_> = match &acquire.target {
             Target::Locks(locks) => locks
                 .iter()
                 .map(|lock| place(Kind::Lock, &lock.key, lock.mode))
@@ -143,7 +165,13 @@ impl Claim {
                 vec![place(Kind::Semaphore, &permits.key, Mode::Exclusive)?]
             }
         };
-        Ok(Ticket { claim: self.id, attempt: Default::default(), places })
+        if places.len() > 1 && !are_apart(&places) {
+            return Err(Error::invalid(
+                "with compat, a key names the same lock with and without a slash in front; \
+                 write it in one way",
+            ));
+        }
+        Ok(places)
     }
 
     /// Joins its queues, and finds out how it stands.
@@ -153,7 +181,8 @@ impl Claim {
         {
             return Ok(Standing::Due(Due::Replay(first)));
         }
-        let joined = self.session.join(&self.ticket()?).await?;
+        let places = self.places()?;
+        let joined = self.session.join(places).await?;
         self.nodes = joined.iter().map(|(node, _)| node.clone()).collect();
         // Its place is fixed. Only a try keeps others back, as it may have to leave again.
         turn.take_if(|_| self.acquire.wait);

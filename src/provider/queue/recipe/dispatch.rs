@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::batches::{self, Jobs};
 use super::claim::{Claim, Errand, Letter};
 use super::entry::not_held;
 use super::session::Session;
@@ -30,6 +31,7 @@ pub(in crate::provider::queue) fn start(
 ) -> provider::Session {
     let (orders, orders_in) = mpsc::unbounded_channel();
     let (events_out, events) = mpsc::unbounded_channel();
+    let (batches, jobs) = batches::channel();
     let session = Arc::new(Session {
         id,
         ttl,
@@ -41,12 +43,14 @@ pub(in crate::provider::queue) fn start(
         bell: Default::default(),
         off_session: Default::default(),
         ushers: Default::default(),
+        seats: Default::default(),
+        batches,
     });
-    tokio::spawn(run(session, orders_in));
+    tokio::spawn(run(session, orders_in, jobs));
     provider::Session { ttl, orders, events }
 }
 
-async fn run(session: Arc<Session>, mut orders: Orders) {
+async fn run(session: Arc<Session>, mut orders: Orders, jobs: Jobs) {
     let (renewals, wanted) = watch::channel((0, Moment::default()));
     let mut dispatcher = Dispatcher {
         session: session.clone(),
@@ -63,6 +67,7 @@ async fn run(session: Arc<Session>, mut orders: Orders) {
     let stop = tokio::select! {
         stop = dispatcher.serve(&mut orders) => stop,
         () = upkeep => Stop::Ended,
+        () = session.serve_batches(jobs) => Stop::Ended,
         () = session.ended.cancelled() => Stop::Ended,
     };
     dispatcher.tasks.shutdown().await;

@@ -5,6 +5,7 @@
 //! compare-and-set. Each claim is a task of its own, so only those that share a key wait for each
 //! other.
 
+mod batches;
 mod claim;
 mod detached;
 mod dispatch;
@@ -14,6 +15,7 @@ mod inspect;
 mod locks;
 mod operator;
 mod permits;
+mod seats;
 mod session;
 mod turns;
 mod watch;

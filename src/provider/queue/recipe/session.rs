@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,11 +12,13 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::View;
+use super::batches::Batches;
 use super::entry::{Record, encode, not_held, revoked};
 use super::permits::Usher;
+use super::seats::Seats;
 use crate::clock::Moment;
 use crate::model::{ClaimId, ErrorKind, Event, Key, Origin, Reply, RequestNo, Result};
-use crate::provider::queue::store::{Joined, Life, Node, Ticket, Timer, Write, Writer};
+use crate::provider::queue::store::{Life, Node, Timer, Write, Writer};
 
 pub(super) struct Session {
     pub id: i64,
@@ -33,6 +34,8 @@ pub(super) struct Session {
     /// Claims whose entries are on a timer, not the session, and until when that is sure to run.
     pub off_session: watch::Sender<BTreeSet<(Moment, ClaimId)>>,
     pub ushers: Mutex<HashMap<Key, Weak<Usher>>>,
+    pub seats: Mutex<Seats>,
+    pub batches: Batches,
 }
 
 /// What came of a conditional write.
@@ -66,7 +69,7 @@ impl Session {
     }
 
     /// The same, with the number of attempts that failed.
-    async fn persist_counting<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<(T, u32)>
+    pub async fn persist_counting<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<(T, u32)>
     where
         F: Future<Output = Result<T>>,
     {
@@ -95,38 +98,6 @@ impl Session {
     pub async fn end<T>(&self) -> T {
         self.ended.cancel();
         pending().await
-    }
-
-    /// Makes a claim's entries exactly once.
-    pub async fn join(&self, ticket: &Ticket) -> Result<Vec<Joined>> {
-        let attempt = || async {
-            let error = match self.writer.join(ticket).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => error,
-                outcome => return outcome,
-            };
-            // Entries that nobody knows of would hold for as long as the session lives.
-            let Ok(made) = self.persist(|| self.writer.recover(ticket)).await else {
-                return self.end().await;
-            };
-            if made.len() == ticket.places.len() {
-                return Ok(made.into_iter().map(|node| (node, None)).collect());
-            }
-            self.remove(&made).await;
-            ticket.attempt.fetch_add(1, Ordering::Relaxed);
-            Err(error)
-        };
-        self.persist(attempt).await
-    }
-
-    /// Deletes a claim's entries. False if some were already gone.
-    pub async fn remove(&self, nodes: &[Node]) -> bool {
-        match self.persist_counting(|| self.writer.remove(nodes)).await {
-            Ok((were_there, failures)) => were_there || failures > 0,
-            Err(error) => {
-                tracing::warn!(%error, "cannot remove a claim, so its session is ended");
-                self.end().await
-            }
-        }
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Node>> {

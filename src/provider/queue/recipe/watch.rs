@@ -52,7 +52,7 @@ struct Mirror {
 
 impl Mirror {
     async fn apply(&mut self, kind: Kind, sign: Sign) -> Result<Vec<Change>> {
-        let (Sign::Written(path, _) | Sign::Removed(path)) = &sign;
+        let (Sign::Written(path, _) | Sign::Removed(path, _)) = &sign;
         let Some(key) = self.view.layout.key(kind, &self.prefix, parent(path)) else {
             return Ok(Vec::new());
         };
@@ -72,13 +72,14 @@ impl Mirror {
             )]);
         }
         let path = path.clone();
+        let removed_at = if let Sign::Removed(_, at) = sign { at } else { None };
         let written = match sign {
             Sign::Written(_, Some(node)) => Some(node),
             Sign::Written(_, None) => {
                 let unread = || Node { path: path.clone(), owner: -1, ..Node::default() };
                 Some(self.view.reader.get(&path).await?.unwrap_or_else(unread))
             }
-            Sign::Removed(_) => None,
+            Sign::Removed(..) => None,
         };
         if written.as_ref().is_some_and(|node| node.owner == 0) {
             return Ok(Vec::new());
@@ -108,7 +109,7 @@ impl Mirror {
                 changes.extend(news.map(|(_, what)| change(what, describe(&new, held[index]))));
                 entries[index] = new;
             }
-            (Some(index), None) => {
+            (Some(index), None) if removed_at.is_none_or(|at| at > entries[index].node.born) => {
                 let (entry, holds) = (entries.remove(index), held.remove(index));
                 let is_due = |ends_us| self.view.wall_until(ends_us).is_zero();
                 let what = match holds {

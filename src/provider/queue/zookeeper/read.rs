@@ -44,9 +44,13 @@ fn or_root(directory: &str) -> &str {
     if directory.is_empty() { "/" } else { directory }
 }
 
+fn misfit() -> Error {
+    Error::unavailable("ZooKeeper's reply does not fit the request")
+}
+
 fn sign(event: zk::WatchedEvent) -> Option<Sign> {
     match event.event_type {
-        zk::EventType::NodeDeleted => Some(Sign::Removed(event.path)),
+        zk::EventType::NodeDeleted => Some(Sign::Removed(event.path, None)),
         // The connection has broken, and changes meanwhile are not reported.
         zk::EventType::Session => None,
         _ => Some(Sign::Written(event.path, None)),
@@ -106,27 +110,54 @@ impl Tree {
         }
     }
 
-    async fn get_all(&self, paths: &[String]) -> Result<Vec<Option<Node>>> {
-        let client = self.client()?;
-        let mut multi = client.new_multi_reader();
-        for path in paths {
-            multi.add_get_data(path).map_err(failure)?;
+    /// Reads each of `paths`, in as few requests as it can, and all at once. None where there is none.
+    async fn read_each<P: AsRef<str> + Sync>(
+        &self,
+        paths: &[P],
+        add: fn(&mut zk::MultiReader<'_>, &str) -> Result<(), zk::Error>,
+    ) -> Result<Vec<Option<zk::MultiReadResult>>> {
+        let (client, mut requests) = (self.client()?, Vec::new());
+        for group in paths.chunks(READS_PER_REQUEST) {
+            let mut multi = client.new_multi_reader();
+            group.iter().try_for_each(|path| add(&mut multi, path.as_ref())).map_err(failure)?;
+            requests.push(multi.commit());
         }
-        let results = multi.commit().await.map_err(|cause| self.failure(cause))?;
-        let found = paths.iter().zip(results).map(|(path, result)| match result {
-            zk::MultiReadResult::Data { data, stat } => Ok(Some(node(path.clone(), data, &stat))),
+        let replies = try_join_all(requests).await.map_err(|cause| self.failure(cause))?;
+        let found = replies.into_iter().flatten().map(|result| match result {
             zk::MultiReadResult::Error { err: zk::Error::NoNode } => Ok(None),
             zk::MultiReadResult::Error { err } => Err(self.failure(err)),
-            _ => Err(Error::unavailable("ZooKeeper's reply does not fit the request")),
+            found => Ok(Some(found)),
         });
         found.collect()
+    }
+
+    pub async fn get_all(&self, paths: &[String]) -> Result<Vec<Option<Node>>> {
+        let results = self.read_each(paths, |multi, path| multi.add_get_data(path)).await?;
+        let found = paths.iter().zip(results).map(|(path, result)| match result {
+            Some(zk::MultiReadResult::Data { data, stat }) => {
+                Ok(Some(node(path.clone(), data, &stat)))
+            }
+            Some(_) => Err(misfit()),
+            None => Ok(None),
+        });
+        found.collect()
+    }
+
+    /// How many children each directory has. None for one that is missing.
+    pub async fn counts(&self, directories: &[&str]) -> Result<Vec<Option<usize>>> {
+        let results = self.read_each(directories, |multi, path| multi.add_get_children(path));
+        let counts = results.await?.into_iter().map(|result| match result {
+            Some(zk::MultiReadResult::Children { children }) => Ok(Some(children.len())),
+            Some(_) => Err(misfit()),
+            None => Ok(None),
+        });
+        counts.collect()
     }
 
     /// The entries among `names`, in queue order. None if the list must be read again.
     async fn read(&self, directory: &str, names: &[String]) -> Result<Option<Vec<Node>>> {
         let paths: Vec<_> = names.iter().map(|name| format!("{directory}/{name}")).collect();
-        let groups = try_join_all(paths.chunks(READS_PER_REQUEST).map(|paths| self.get_all(paths)));
-        let found: Vec<_> = groups.await?.into_iter().flatten().collect();
+        let found = self.get_all(&paths).await?;
         // A writer of Curator's that has gone may have left a reader in its place.
         if names.iter().zip(&found).any(|(name, node)| node.is_none() && name.contains(WRITE)) {
             return Ok(None);

@@ -78,7 +78,7 @@ impl Ephemerals {
     }
 
     fn stem(&self, ticket: &Ticket, place: &Place) -> String {
-        self.markers.stem(self.id, ticket.claim, ticket.attempt.load(Relaxed), place.mode)
+        self.markers.stem(self.id, place.claim, ticket.attempt.load(Relaxed), place.mode)
     }
 
     /// Makes `directory` and what it lies in. The server deletes them some time after they empty.
@@ -115,27 +115,40 @@ impl Ephemerals {
             ));
         }
         let options = CreateMode::EphemeralSequential.with_acls(self.acls);
-        loop {
+        let directories: Vec<_> = ticket.places.iter().map(|place| &*place.directory).collect();
+        let made = loop {
             let mut multi = client.new_multi_writer();
             for place in &ticket.places {
                 let path = format!("{}/{}", place.directory, self.stem(ticket, place));
                 multi.add_create(&path, &place.data, &options).map_err(failure)?;
             }
             match multi.commit().await {
-                Ok(_) => break,
-                Err(MultiWriteError::OperationFailed { source: zk::Error::NoNode, index }) => {
-                    let rest = ticket.places.iter().skip(index);
-                    try_join_all(rest.map(|place| self.make(client, &place.directory))).await?;
+                Ok(made) => break made,
+                Err(MultiWriteError::OperationFailed { source: zk::Error::NoNode, .. }) => {
+                    let counts = directories.iter().zip(self.tree.counts(&directories).await?);
+                    let missing = counts.filter(|(_, count)| count.is_none());
+                    let making: Vec<_> = missing.map(|(path, _)| self.make(client, path)).collect();
+                    try_join_all(making).await?;
                 }
                 Err(cause) => return Err(failure(cause.into())),
             }
-        }
-        // A multi does not tell the zxid that it was given. Whatever goes wrong from here on, the
-        // entries must be recovered.
-        match self.find(ticket).await {
-            Ok(joined) if joined.len() == ticket.places.len() => Ok(joined),
-            _ => Err(Error::unavailable("ZooKeeper did not show the claim's entries")),
-        }
+        };
+        let paths = made.into_iter().filter_map(|result| match result {
+            MultiWriteResult::Create { path, .. } => Some(path),
+            _ => None,
+        });
+        let paths: Vec<_> = paths.collect();
+        // A multi does not tell the zxid that it was given. The entries are read after the counts,
+        // so that an only child is known to be ours.
+        let read =
+            tokio::try_join!(biased; self.tree.counts(&directories), self.tree.get_all(&paths));
+        let (counts, nodes) = read.unwrap_or_default();
+        let alone = |count| (count == Some(1)).then(|| Line { total: 1, ..Line::default() });
+        let joined = nodes.into_iter().zip(counts).filter_map(|(own, n)| Some((own?, alone(n))));
+        // Whatever has gone wrong since the write, the entries must be recovered.
+        Some(joined.collect::<Vec<_>>())
+            .filter(|joined| joined.len() == ticket.places.len())
+            .ok_or_else(|| Error::unavailable("ZooKeeper did not show the claim's entries"))
     }
 
     /// Deletes what late joins have made. Whatever fails here is tried again at the next renewal.
@@ -151,17 +164,15 @@ impl Ephemerals {
         join_all(strays.into_iter().map(sweep)).await;
     }
 
-    /// Those of a claim's entries that exist.
-    async fn find(&self, ticket: &Ticket) -> Result<Vec<Joined>> {
+    /// Those of a ticket's entries that exist.
+    async fn find(&self, ticket: &Ticket) -> Result<Vec<Node>> {
         let found = try_join_all(ticket.places.iter().map(|place| async move {
             let (stem, names) =
                 (self.stem(ticket, place), self.tree.children(&place.directory).await?);
-            let Some(name) = names.iter().find(|name| name.starts_with(&stem)) else {
-                return Ok(None);
-            };
-            let own = self.tree.get(&format!("{}/{name}", place.directory)).await?;
-            let line = (names.len() == 1).then(|| Line { total: 1, ..Line::default() });
-            Ok::<_, Error>(own.map(|own| (own, line)))
+            match names.iter().find(|name| name.starts_with(&stem)) {
+                Some(name) => self.tree.get(&format!("{}/{name}", place.directory)).await,
+                None => Ok(None),
+            }
         }));
         Ok(found.await?.into_iter().flatten().collect())
     }
@@ -190,7 +201,7 @@ impl Writer for Ephemerals {
                 since,
             }));
         }
-        Ok(found.into_iter().map(|(own, _)| own).collect())
+        Ok(found)
     }
 
     async fn write(&self, writes: &[Write]) -> Result<Option<Vec<i64>>> {
@@ -243,15 +254,27 @@ impl Writer for Ephemerals {
         }
     }
 
-    async fn remove(&self, nodes: &[Node]) -> Result<bool> {
+    async fn remove(&self, nodes: &[Node]) -> Result<Vec<bool>> {
         let client = &self.tree.client()?;
+        if nodes.len() > 1 {
+            let mut multi = client.new_multi_writer();
+            for node in nodes {
+                multi.add_delete(&node.path, None).map_err(failure)?;
+            }
+            match multi.commit().await {
+                Ok(_) => return Ok(vec![true; nodes.len()]),
+                // One that is gone fails them all.
+                Err(MultiWriteError::OperationFailed { source: zk::Error::NoNode, .. }) => {}
+                Err(cause) => return Err(failure(cause.into())),
+            }
+        }
         let deleted = try_join_all(nodes.iter().map(|node| async move {
             match client.delete(&node.path, None).await {
                 Err(zk::Error::NoNode) => Ok(false),
                 deleted => deleted.map(|()| true).map_err(failure),
             }
         }));
-        Ok(!deleted.await?.contains(&false))
+        deleted.await
     }
 
     async fn renew(&self) -> Result<()> {
