@@ -1,5 +1,6 @@
 //! What only the etcd provider does, against real etcd and `etcdctl`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -10,10 +11,6 @@ use test_servers::{Fleet, PATIENCE, Proxy, etcd, free_address, wait_for};
 use crate::stores::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-fn store(size: usize) -> Store {
-    Store { fleet: etcd::start(size), scheme: "etcd", options: "", leader: etcd::leader }
-}
 
 fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -30,36 +27,6 @@ fn etcdctl_lock(fleet: &Fleet, key: &str) -> Tool {
     let script = "echo held; while [ -e keep ]; do sleep 0.05; done";
     let mut command = etcd::etcdctl(&fleet[0].address);
     Tool::start(command.current_dir(fleet.dir()).args(["lock", key, "--", "sh", "-c", script]))
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_history_is_clean_with_leaders_killed_and_clients_cut_off() {
-    store(3).keeps_its_promises_under_faults().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_change_of_leader_costs_no_guard_and_no_place() {
-    store(3).loses_nothing_with_its_leader().await;
-}
-
-#[tokio::test]
-async fn an_acquire_that_arrives_after_its_release_never_holds() {
-    store(1).never_grants_a_claim_that_was_given_up().await;
-}
-
-#[tokio::test]
-async fn a_claim_may_have_a_thousand_keys() {
-    store(1).takes_the_largest_claim().await;
-}
-
-#[tokio::test]
-async fn tokens_can_be_offset() {
-    store(1).offsets_its_tokens().await;
-}
-
-#[tokio::test]
-async fn a_bad_url_or_an_unreachable_server_is_named() {
-    refuses_bad_urls("etcd").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -130,6 +97,26 @@ async fn idle_keys_leave_only_gates_under_the_prefix() {
     let keys = etcdctl(&fleet, "get --prefix --keys-only app");
     let keys: Vec<_> = keys.split_whitespace().collect();
     assert!(matches!(keys[..], [gate] if gate.starts_with("app/own/gates/")), "{keys:?}");
+}
+
+/// etcd's index keeps each name until it is compacted, and every acquire would walk over them all.
+#[tokio::test]
+async fn a_clients_claims_on_a_key_use_the_same_few_names() {
+    let fleet = etcd::start(1);
+    let ann = connect(&fleet.url_with("etcd")).await;
+    let names = || etcdctl(&fleet, "get --prefix --keys-only tenure/locks/k/");
+    let mut held = ann.lock("k").shared().await.unwrap();
+    let mut seen = BTreeSet::new();
+    for _ in 0..5 {
+        let next = ann.lock("k").shared().await.unwrap();
+        assert!(next.token() > held.token());
+        seen.insert(names());
+        std::mem::replace(&mut held, next).release().await.unwrap();
+    }
+    assert!(
+        seen.len() == 1 && seen.iter().all(|it| it.split_whitespace().count() == 2),
+        "{seen:?}"
+    );
 }
 
 #[tokio::test]

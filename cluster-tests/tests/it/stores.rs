@@ -1,13 +1,15 @@
-//! What the tests of etcd and ZooKeeper have in common. The two run one recipe.
+//! Tests that run on both etcd and ZooKeeper, which share one recipe, and helpers for their own.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use cluster_tests::workload::{Plan, Trial};
 use futures_util::future::{join_all, try_join_all};
+use futures_util::{FutureExt, StreamExt};
 use tenure::{Client, ClientBuilder, Error, ErrorKind, Guard, Result};
-use test_servers::{Fleet, PATIENCE, Proxy};
+use test_servers::{Fleet, PATIENCE, Proxy, etcd, zookeeper};
 use tokio::task::{JoinHandle, block_in_place};
 
 /// Outlasts an election on a busy machine.
@@ -91,145 +93,271 @@ impl Drop for Tool {
     }
 }
 
-/// A store's servers, and how to use them.
+/// How one of the stores is started and used.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    scheme: &'static str,
+    /// They start with `?`.
+    options: &'static str,
+    start: fn(usize) -> Fleet,
+    leader: fn(&Fleet) -> usize,
+    /// The option for how long a server may be silent.
+    silence: &'static str,
+}
+
+pub const ETCD: Kind = Kind {
+    scheme: "etcd",
+    options: "?",
+    start: etcd::start,
+    leader: etcd::leader,
+    silence: "command_timeout",
+};
+
+pub const ZOOKEEPER: Kind = Kind {
+    scheme: "zookeeper",
+    options: "?tick_time=500ms",
+    start: zookeeper::start_quick,
+    leader: zookeeper::leader,
+    silence: "connection_timeout",
+};
+
+/// A store's servers.
 pub struct Store {
     pub fleet: Fleet,
-    pub scheme: &'static str,
-    pub options: &'static str,
-    pub leader: fn(&Fleet) -> usize,
+    kind: Kind,
 }
 
 impl Store {
-    fn url(&self) -> String {
-        self.fleet.url_with(self.scheme) + self.options
+    pub fn start(kind: Kind, size: usize) -> Self {
+        Self { fleet: (kind.start)(size), kind }
+    }
+
+    pub fn url(&self) -> String {
+        self.fleet.url_with(self.kind.scheme) + self.kind.options
     }
 
     /// A client whose every connection goes through the proxies that come with it.
     async fn wired(&self, ttl: Duration) -> (Client, Vec<Proxy>) {
         let wires: Vec<_> = self.fleet.iter().map(|server| Proxy::start(&server.address)).collect();
         let addresses: Vec<_> = wires.iter().map(|wire| wire.address.as_str()).collect();
-        let url = format!("{}://{}{}", self.scheme, addresses.join(","), self.options);
+        let url = format!("{}://{}{}", self.kind.scheme, addresses.join(","), self.kind.options);
         (builder(&url).ttl(ttl).connect().await.unwrap(), wires)
     }
 
     fn kill_leader(&mut self) -> usize {
         block_in_place(|| {
-            let leader = (self.leader)(&self.fleet);
+            let leader = (self.kind.leader)(&self.fleet);
             self.fleet[leader].kill();
-            (self.leader)(&self.fleet);
+            (self.kind.leader)(&self.fleet);
             leader
         })
     }
 
-    /// Runs the workloads while leaders are killed and clients are cut off, and checks the history.
-    pub async fn keeps_its_promises_under_faults(mut self) {
-        let ttl = Duration::from_secs(3);
-        let (clients, wires): (Vec<_>, Vec<_>) =
-            join_all((0..3).map(|_| self.wired(ttl))).await.into_iter().unzip();
-        let mut trial = Trial::start(clients.clone(), Plan::light(ttl), 7);
-        trial.progress().await;
-        for (client, wires) in clients.iter().zip(&wires).take(2) {
-            let killed = self.kill_leader();
-            trial.progress().await;
-            self.fleet[killed].start();
-
-            // Writes that take effect, and whose replies are lost.
-            wires.iter().for_each(Proxy::hold_replies);
-            tokio::time::sleep(ttl / 10).await;
-            wires.iter().for_each(Proxy::reset);
-            wires.iter().for_each(Proxy::heal);
-
-            let witness = client.lock("witness").wait(PATIENCE).await.unwrap();
-            wires.iter().for_each(Proxy::silence);
-            drop(clients[2].lock("witness").wait(PATIENCE).await.unwrap());
-            assert!(!witness.is_held());
-            wires.iter().for_each(Proxy::heal);
-            trial.progress().await;
-        }
-        let report = trial.finish().await;
-        report.assert_clean();
-        let tally = report.tally;
-        assert!(tally.permits > 0 && tally.queued > 0 && tally.lost > 0, "{tally:?}");
-    }
-
-    /// Kills the leader under 1,000 held locks and two waiters.
-    pub async fn loses_nothing_with_its_leader(mut self) {
-        let (ann, bob) = (connect(&self.url()).await, connect(&self.url()).await);
-        let lock = |number| ann.lock(format!("k{number}")).wait(PATIENCE).into_future();
-        let mut guards = try_join_all((0..1000).map(lock)).await.unwrap();
-        let first = wait_for_lock(&bob, "k999");
-        until_counts(&ann, "k999", (1, 1)).await;
-        let second = wait_for_lock(&ann, "k999");
-        until_counts(&ann, "k999", (1, 2)).await;
-        let places = ann.show("k999").await.unwrap().remove(0).waiters;
-
-        self.kill_leader();
-        guards[0].deadline_after(guards[0].deadline()).await;
-        assert!(guards.iter().all(Guard::is_held));
-        drop(guards.pop());
-        assert_eq!(granted(first).await.token(), places[0].token);
-        assert_eq!(granted(second).await.token(), places[1].token);
-
-        // One of three is not a majority, whatever it believes.
-        assert!(ann.status().await.unwrap().quorum);
-        let leader = (self.leader)(&self.fleet);
-        self.fleet[leader].kill();
-        assert!(!ann.status().await.unwrap().quorum);
-    }
-
-    /// Holds back an acquire on its way to the store until the claim has been given up.
-    pub async fn never_grants_a_claim_that_was_given_up(&self) {
-        let (bob, late) = (connect(&self.url()).await, Proxy::start(&self.fleet[0].address));
-        let direct = Proxy::start(&self.fleet[0].address);
-        direct.silence();
-        let url = format!("{}://{},{}{}", self.scheme, late.address, direct.address, self.options);
-        let ann = connect(&url).await;
-        let witness = ann.lock("witness").wait(PATIENCE).await.unwrap();
-        ann.lock("late").wait(PATIENCE).await.unwrap().release().await.unwrap();
-
-        late.silence();
-        direct.heal();
-        ann.lock("late").wait(PATIENCE).await.unwrap().release().await.unwrap();
-        late.heal();
-        // A ghost would stay for as long as the session.
-        witness.deadline_after(witness.deadline()).await;
-        assert!(witness.is_held());
-        assert_eq!(bob.show("late").await.unwrap(), []);
-    }
-
-    /// A claim on as many keys as one may have, through every kind of write.
-    pub async fn takes_the_largest_claim(&self) {
-        let (ann, bob) = (connect(&self.url()).await, connect(&self.url()).await);
-        let keys: Vec<_> = (0..1000).map(|number| format!("many/{number:03}")).collect();
-        let last = bob.lock("many/999").await.unwrap();
-        let waiter = tokio::spawn(ann.lock_all(&keys).wait_forever().into_future());
-        until_counts(&bob, "many/000", (0, 1)).await;
-        drop(last);
-        let guard = granted(waiter).await;
-        until_counts(&bob, "many/999", (1, 0)).await;
-        guard.downgrade().await.unwrap();
-        bob.lock("many/999").shared().await.unwrap().release().await.unwrap();
-        guard.release().await.unwrap();
-        until_counts(&bob, "many/999", (0, 0)).await;
-
-        let long = (0..1000).map(|number| format!("{number:01000}"));
-        let error = ann.lock_all(long).wait(PATIENCE).await.unwrap_err();
-        assert_says(&error, ErrorKind::Invalid, "large");
-    }
-
-    pub async fn offsets_its_tokens(&self) {
-        let url = self.fleet.url_with(self.scheme);
-        let plain = connect(&url).await;
-        let offset = connect(&format!("{url}?token_offset=2000000000000000")).await;
-        let guard = offset.lock("offset").await.unwrap();
-        let raw = plain.show("offset").await.unwrap()[0].holders[0].token;
-        assert_eq!(guard.token(), raw + 2_000_000_000_000_000);
-        assert!(offset.check("offset", guard.token()).await.unwrap());
-        assert_eq!(offset.revoke("offset").token(guard.token()).await.unwrap(), [guard.token()]);
+    /// A client that is connected through the first of two proxies, and a lock that it holds. The
+    /// second is silent.
+    pub async fn with_two_ways(&self, ttl: Duration) -> (Client, Guard, [Proxy; 2]) {
+        let ways = [(); 2].map(|()| Proxy::start(&self.fleet[0].address));
+        ways[1].silence();
+        let Kind { scheme, options, silence, .. } = self.kind;
+        let url =
+            format!("{scheme}://{},{}{options}&{silence}=2s", ways[0].address, ways[1].address);
+        let client = builder(&url).ttl(ttl).connect().await.unwrap();
+        let witness = client.lock("witness").wait(PATIENCE).await.unwrap();
+        (client, witness, ways)
     }
 }
 
-pub async fn refuses_bad_urls(scheme: &str) {
+macro_rules! on_both {
+    ($($test:ident,)*) => {
+        on_both!(on_etcd, ETCD, $($test)*);
+        on_both!(on_zookeeper, ZOOKEEPER, $($test)*);
+    };
+    ($module:ident, $kind:ident, $($test:ident)*) => {
+        mod $module {$(
+            #[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                super::$test(super::$kind).await;
+            }
+        )*}
+    };
+}
+
+on_both! {
+    the_history_is_clean_with_leaders_killed_and_clients_cut_off,
+    a_change_of_leader_costs_no_guard_and_no_place,
+    an_acquire_that_arrives_after_its_release_never_holds,
+    a_release_that_arrives_late_spares_the_next_claim,
+    acquires_that_share_a_lost_write_each_make_one_claim,
+    releases_that_share_a_write_each_get_their_own_answer,
+    a_claim_may_have_a_thousand_keys,
+    tokens_can_be_offset,
+    a_bad_url_or_an_unreachable_server_is_named,
+}
+
+async fn the_history_is_clean_with_leaders_killed_and_clients_cut_off(kind: Kind) {
+    let mut store = Store::start(kind, 3);
+    let ttl = Duration::from_secs(3);
+    let (clients, wires): (Vec<_>, Vec<_>) =
+        join_all((0..3).map(|_| store.wired(ttl))).await.into_iter().unzip();
+    let mut trial = Trial::start(clients.clone(), Plan::light(ttl), 7);
+    trial.progress().await;
+    for (client, wires) in clients.iter().zip(&wires).take(2) {
+        let killed = store.kill_leader();
+        trial.progress().await;
+        store.fleet[killed].start();
+
+        // Writes that take effect, and whose replies are lost.
+        wires.iter().for_each(Proxy::hold_replies);
+        tokio::time::sleep(ttl / 10).await;
+        wires.iter().for_each(Proxy::reset);
+        wires.iter().for_each(Proxy::heal);
+
+        let witness = client.lock("witness").wait(PATIENCE).await.unwrap();
+        wires.iter().for_each(Proxy::silence);
+        drop(clients[2].lock("witness").wait(PATIENCE).await.unwrap());
+        assert!(!witness.is_held());
+        wires.iter().for_each(Proxy::heal);
+        trial.progress().await;
+    }
+    let report = trial.finish().await;
+    report.assert_clean();
+    let tally = report.tally;
+    assert!(tally.permits > 0 && tally.queued > 0 && tally.lost > 0, "{tally:?}");
+}
+
+async fn a_change_of_leader_costs_no_guard_and_no_place(kind: Kind) {
+    let mut store = Store::start(kind, 3);
+    let (ann, bob) = (connect(&store.url()).await, connect(&store.url()).await);
+    let lock = |number| ann.lock(format!("k{number}")).wait(PATIENCE).into_future();
+    let mut guards = try_join_all((0..1000).map(lock)).await.unwrap();
+    let first = wait_for_lock(&bob, "k999");
+    until_counts(&ann, "k999", (1, 1)).await;
+    let second = wait_for_lock(&ann, "k999");
+    until_counts(&ann, "k999", (1, 2)).await;
+    let places = ann.show("k999").await.unwrap().remove(0).waiters;
+
+    store.kill_leader();
+    guards[0].deadline_after(guards[0].deadline()).await;
+    assert!(guards.iter().all(Guard::is_held));
+    drop(guards.pop());
+    assert_eq!(granted(first).await.token(), places[0].token);
+    assert_eq!(granted(second).await.token(), places[1].token);
+
+    // One of three is not a majority, whatever it believes.
+    assert!(ann.status().await.unwrap().quorum);
+    let leader = (kind.leader)(&store.fleet);
+    store.fleet[leader].kill();
+    assert!(!ann.status().await.unwrap().quorum);
+}
+
+async fn an_acquire_that_arrives_after_its_release_never_holds(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let bob = connect(&store.url()).await;
+    let (ann, witness, [late, direct]) = store.with_two_ways(LONG_TTL).await;
+    ann.lock("late").wait(PATIENCE).await.unwrap().release().await.unwrap();
+
+    late.silence();
+    direct.heal();
+    ann.lock("late").wait(PATIENCE).await.unwrap().release().await.unwrap();
+    late.heal();
+    // A ghost would stay for as long as the session.
+    witness.deadline_after(witness.deadline()).await;
+    assert!(witness.is_held());
+    assert_eq!(bob.show("late").await.unwrap(), []);
+}
+
+async fn a_release_that_arrives_late_spares_the_next_claim(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let bob = connect(&store.url()).await;
+    let (ann, _, [late, direct]) = store.with_two_ways(LONG_TTL / 2).await;
+    let first = ann.lock("late").wait(PATIENCE).await.unwrap();
+
+    late.silence();
+    direct.heal();
+    drop(first);
+    let second = ann.lock("late").wait(PATIENCE).await.unwrap();
+    late.heal();
+    second.deadline_after(second.deadline()).await;
+    assert!(bob.check("late", second.token()).await.unwrap());
+}
+
+async fn acquires_that_share_a_lost_write_each_make_one_claim(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let ((ann, wires), bob) = (store.wired(LONG_TTL).await, connect(&store.url()).await);
+    let lock = |number| ann.lock(format!("k{number}")).wait(PATIENCE).into_future();
+    // A first round sets up whatever a store sets up once for a key.
+    let guards = try_join_all((0..100).map(lock)).await.unwrap();
+    let tokens: BTreeSet<_> = guards.iter().map(Guard::token).collect();
+    assert!(tokens.len() < guards.len(), "no write was shared");
+    try_join_all(guards.into_iter().map(Guard::release)).await.unwrap();
+
+    let held = bob.lock("k1").await.unwrap();
+    wires[0].hold_replies();
+    let mut acquires: Vec<_> = (0..100).map(lock).map(tokio::spawn).collect();
+    eventually("a write has been made", async || bob.list("").count().await > 1).await;
+    wires[0].reset();
+    wires[0].heal();
+    let waiter = acquires.remove(1);
+    let guards = join_all(acquires.into_iter().map(granted)).await;
+    until_counts(&bob, "k1", (1, 1)).await;
+    assert!(!waiter.is_finished());
+    held.release().await.unwrap();
+    granted(waiter).await.release().await.unwrap();
+    try_join_all(guards.into_iter().map(Guard::release)).await.unwrap();
+    assert_eq!(bob.list("").count().await, 0);
+}
+
+async fn releases_that_share_a_write_each_get_their_own_answer(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let ((ann, wires), bob) = (store.wired(LONG_TTL).await, connect(&store.url()).await);
+    let lock = |number| ann.lock(format!("k{number}")).wait(PATIENCE).into_future();
+    let guards = try_join_all((0..100).map(lock)).await.unwrap();
+
+    // The releases are sent before their client can hear of the revoke.
+    wires[0].hold_replies();
+    bob.revoke("k0").force().await.unwrap();
+    let mut releases = Box::pin(join_all(guards.into_iter().map(Guard::release)));
+    assert!((&mut releases).now_or_never().is_none());
+    wires[0].heal();
+    let outcomes = releases.await;
+    assert_eq!(outcomes[0].as_ref().map_err(Error::kind), Err(ErrorKind::NotHeld));
+    assert!(outcomes[1..].iter().all(Result::is_ok), "{outcomes:?}");
+    assert_eq!(bob.list("").count().await, 0);
+}
+
+async fn a_claim_may_have_a_thousand_keys(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let (ann, bob) = (connect(&store.url()).await, connect(&store.url()).await);
+    let keys: Vec<_> = (0..1000).map(|number| format!("many/{number:03}")).collect();
+    let last = bob.lock("many/999").await.unwrap();
+    let waiter = tokio::spawn(ann.lock_all(&keys).wait_forever().into_future());
+    until_counts(&bob, "many/000", (0, 1)).await;
+    drop(last);
+    let guard = granted(waiter).await;
+    until_counts(&bob, "many/999", (1, 0)).await;
+    guard.downgrade().await.unwrap();
+    bob.lock("many/999").shared().await.unwrap().release().await.unwrap();
+    guard.release().await.unwrap();
+    until_counts(&bob, "many/999", (0, 0)).await;
+
+    let long = (0..1000).map(|number| format!("{number:01000}"));
+    let error = ann.lock_all(long).wait(PATIENCE).await.unwrap_err();
+    assert_says(&error, ErrorKind::Invalid, "large");
+}
+
+async fn tokens_can_be_offset(kind: Kind) {
+    let store = Store::start(kind, 1);
+    let url = store.fleet.url_with(kind.scheme);
+    let plain = connect(&url).await;
+    let offset = connect(&format!("{url}?token_offset=2000000000000000")).await;
+    let guard = offset.lock("offset").await.unwrap();
+    let raw = plain.show("offset").await.unwrap()[0].holders[0].token;
+    assert_eq!(guard.token(), raw + 2_000_000_000_000_000);
+    assert!(offset.check("offset", guard.token()).await.unwrap());
+    assert_eq!(offset.revoke("offset").token(guard.token()).await.unwrap(), [guard.token()]);
+}
+
+async fn a_bad_url_or_an_unreachable_server_is_named(Kind { scheme, .. }: Kind) {
     let nobody = test_servers::free_address();
     for (rest, kind, words) in [
         ("", ErrorKind::Unavailable, nobody.as_str()),

@@ -4,15 +4,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::future::join_all;
 use tenure::{Client, ErrorKind};
-use test_servers::{Fleet, zookeeper};
+use test_servers::{Fleet, PATIENCE, zookeeper};
 
 use crate::stores::*;
-
-fn store(size: usize) -> Store {
-    let (fleet, options) = (zookeeper::start_quick(size), "?tick_time=500ms");
-    Store { fleet, scheme: "zookeeper", options, leader: zookeeper::leader }
-}
 
 /// Runs one of the programs in `java/` from its source.
 fn java(program: &str) -> Command {
@@ -28,36 +24,34 @@ async fn beside_curator(fleet: &Fleet, compat: &str) -> (Tool, Client) {
     (curator, connect(&format!("{}/app?compat={compat}", fleet.url_with("zookeeper"))).await)
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_history_is_clean_with_leaders_killed_and_clients_cut_off() {
-    store(3).keeps_its_promises_under_faults().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_change_of_leader_costs_no_guard_and_no_place() {
-    store(3).loses_nothing_with_its_leader().await;
-}
-
 #[tokio::test]
-async fn an_acquire_that_arrives_after_its_release_never_holds() {
-    let options = "?connection_timeout=2s";
-    Store { options, ..store(1) }.never_grants_a_claim_that_was_given_up().await;
-}
-
-#[tokio::test]
-async fn a_claim_may_have_a_thousand_keys() {
-    store(1).takes_the_largest_claim().await;
-}
-
-#[tokio::test]
-async fn tokens_can_be_offset() {
-    store(1).offsets_its_tokens().await;
-}
-
-#[tokio::test]
-async fn a_bad_url_or_an_unreachable_server_is_named() {
-    refuses_bad_urls("zookeeper").await;
+async fn a_path_that_names_no_znode_is_refused() {
     assert_says(&refusal("zookeeper://127.0.0.1/a//b").await, ErrorKind::Invalid, "path");
+}
+
+/// A server takes such a create only in a race between two dead connections, which cannot be staged
+/// from outside. So another session makes the entry that it would have made.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_arrives_after_its_join_was_given_up_is_deleted() {
+    let store = Store::start(ZOOKEEPER, 1);
+    let address = &store.fleet[0].address;
+    let (ann, _, [late, direct]) = store.with_two_ways(LONG_TTL / 2).await;
+    late.silence();
+    direct.heal();
+    let guard = ann.lock("late").wait(PATIENCE).await.unwrap();
+
+    let nodes = zookeeper::ask(address, "dump").unwrap();
+    let own = nodes.split_whitespace().find(|path| path.contains("/late/_c_")).unwrap();
+    // `_c_`, three groups for the session, the attempt, the claim, the marker and the sequence.
+    let mut parts: Vec<_> = own.split('-').collect();
+    assert_ne!(std::mem::replace(&mut parts[3], "0000"), "0000");
+    parts[6] = "";
+    let mut maker = Tool::start(java("LateEntry").args([address, &parts.join("-")]));
+    assert!(maker.hear().starts_with(&parts.join("-")));
+
+    until_counts(&ann, "late", (1, 0)).await;
+    assert_eq!(maker.ask("is the session alive?"), "true");
+    assert!(ann.check("late", guard.token()).await.unwrap());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,6 +76,34 @@ async fn tenure_and_curators_mutex_exclude_each_other() {
     guard.release().await.unwrap();
     assert_eq!(curator.hear(), "true");
     assert_says(&ann.lock("jobs//k").await.unwrap_err(), ErrorKind::Invalid, "ZooKeeper path");
+}
+
+#[tokio::test]
+async fn two_spellings_of_one_path_are_one_lock() {
+    let fleet = zookeeper::start(1);
+    let ann = connect(&(fleet.url_with("zookeeper") + "?compat=curator")).await;
+    assert_says(&ann.lock_all(["k", "/k"]).await.unwrap_err(), ErrorKind::Invalid, "slash");
+    let take = async |key| {
+        let guard = ann.lock(key).wait(PATIENCE).await.unwrap();
+        guard.token()
+    };
+    for _ in 0..10 {
+        let (one, other) = tokio::join!(take("k"), take("/k"));
+        assert_ne!(one, other);
+    }
+    until_counts(&ann, "k", (0, 0)).await;
+}
+
+#[tokio::test]
+async fn a_refused_key_fails_no_claim_that_shared_its_write() {
+    let fleet = zookeeper::start(1);
+    let url = |login| format!("zookeeper://{login}{}?compat=curator", fleet[0].address);
+    let (ann, bob) = (connect(&url("")).await, connect(&url("bob:secret@")).await);
+    let _private = bob.lock("k50").await.unwrap();
+    let lock = |number| ann.lock(format!("k{number}")).wait(PATIENCE).into_future();
+    let mut outcomes = join_all((0..100).map(lock)).await;
+    assert_eq!(outcomes.remove(50).unwrap_err().kind(), ErrorKind::Denied);
+    assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

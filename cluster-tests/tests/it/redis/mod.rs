@@ -6,11 +6,13 @@ mod redisson;
 mod same_rules;
 mod server;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tenure::{Client, ClientBuilder, Error, Guard, Result};
 use test_servers::{Fleet, PATIENCE};
 use tokio::task::JoinHandle;
+
+use crate::stores::eventually;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -29,14 +31,6 @@ async fn connect(url: &str) -> Client {
 
 async fn refusal(url: &str) -> Error {
     builder(url).connect().await.expect_err(url)
-}
-
-async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !is_so().await {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }
 
 /// Starts an acquire that must wait, and returns once it has its place in the queue.
