@@ -94,19 +94,26 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(self.0.storage.log_state()?.committed.map(Into::into))
     }
 
-    /// Returns before the sync, so that a leader replicates meanwhile.
+    /// A leader returns before the sync, to replicate meanwhile. A follower has only that to do.
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
         I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
     {
+        let (me, mut is_mine) = (self.0.identity().directory, false);
         for entry in entries {
+            is_mine = entry.log_id.leader_id.node_id == me;
             self.write(Change::Append(convert::store_entry(entry)))?;
         }
         let (disk, began) = (self.0.clone(), Instant::now());
-        self.0.storage.sync(Box::new(move |outcome| {
+        let done = Box::new(move |outcome| {
             disk.sync_times.lock().record(began.elapsed().as_micros() as u64);
             flushed.io_completed(disk.noted(outcome));
-        }));
+        });
+        if is_mine {
+            self.0.storage.sync(done)
+        } else {
+            self.0.storage.sync_in_place(done)
+        }
         Ok(())
     }
 

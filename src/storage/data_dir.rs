@@ -174,7 +174,14 @@ impl Storage for DataDir {
 
     fn sync(&self, done: Synced) {
         match self.log() {
-            Ok(mut log) => log.sync(done),
+            Ok(log) => log.sync(done),
+            Err(error) => done(Err(error)),
+        }
+    }
+
+    fn sync_in_place(&self, done: Synced) {
+        match self.log() {
+            Ok(log) => log.sync_in_place(done),
             Err(error) => done(Err(error)),
         }
     }

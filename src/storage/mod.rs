@@ -16,13 +16,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 pub use data_dir::DataDir;
 pub use identity::Identity;
 
 /// Names one log entry. Positions order by leadership first, as Raft compares logs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     /// The term in which the entry was written.
     pub term: u64,
@@ -33,7 +34,7 @@ pub struct Position {
 }
 
 /// The candidate that a node supports. Votes only ever rise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Vote {
     /// The term of the election.
     pub term: u64,
@@ -119,6 +120,12 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Makes every earlier change durable, then calls `done`. Calls complete in order.
     fn sync(&self, done: Synced);
+
+    /// As [`sync`](Self::sync), for a caller that has nothing else to do meanwhile. While the disk
+    /// is quick, it may block.
+    fn sync_in_place(&self, done: Synced) {
+        self.sync(done);
+    }
 
     /// The entries that exist in `indexes`, ending early with the one that reaches `bytes_max`.
     fn read(&self, indexes: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>>;

@@ -90,19 +90,21 @@ fn a_reopened_log_has_every_synced_change() {
     assert_eq!(disk.read(0..9, 10).unwrap(), [entry(1, 10)]);
 }
 
+const SECTOR: usize = 512;
+
 #[test]
-fn a_torn_write_costs_only_itself() {
+fn a_torn_write_costs_only_itself_whichever_sectors_it_lacks() {
     let dir = member([Change::Append(entry(0, 20))]);
     let file = log_files(dir.path()).remove(0);
-    let synced = fs::read(&file).unwrap().len();
     write(&open(dir.path()).unwrap(), [Change::Append(entry(1, 1200))]);
     let whole = fs::read(&file).unwrap();
 
-    let short =
-        (synced..synced + 45).chain(whole.len() - 10..whole.len()).map(|end| whole[..end].to_vec());
-    let zeroed =
-        [synced, 512, 1024].map(|end| [&whole[..end], &vec![0; whole.len() - end]].concat());
-    for torn in short.chain(zeroed) {
+    // The head and the first write have a sector each, and this one the next three.
+    for lost in 1..8 {
+        let mut torn = whole.clone();
+        for sector in (0..3).filter(|sector| lost >> sector & 1 == 1) {
+            torn[(2 + sector) * SECTOR..][..SECTOR].fill(0);
+        }
         replace_log(dir.path(), &file, &torn);
         let disk = open(dir.path()).unwrap();
         assert_eq!(entries(&disk), [entry(0, 20)]);
@@ -113,36 +115,89 @@ fn a_torn_write_costs_only_itself() {
 }
 
 #[test]
-fn a_flipped_bit_in_the_log_is_never_taken_for_a_torn_write() {
-    let dir =
-        member([Change::Append(entry(0, 8)), Change::Append(entry(1, 8)), Change::Vote(VOTE)]);
+fn damage_to_the_log_is_never_taken_for_a_torn_write() {
+    let dir = member([Change::Append(entry(0, 600))]);
+    write(&open(dir.path()).unwrap(), [Change::Vote(VOTE)]);
     let file = log_files(dir.path()).remove(0);
     let whole = fs::read(&file).unwrap();
-    for bit in 0..whole.len() * 8 {
+    let edited = |edit: &dyn Fn(&mut Vec<u8>)| {
         let mut bytes = whole.clone();
-        bytes[bit / 8] ^= 1 << (bit % 8);
+        edit(&mut bytes);
+        bytes
+    };
+    let flipped = (0..5 * SECTOR).map(|at| edited(&|bytes| bytes[at] ^= 1 << (at % 8)));
+    let blanked = (0..3).map(|sector| edited(&|bytes| bytes[sector * SECTOR..][..SECTOR].fill(0)));
+    let cut = (0..=8).map(|halves| edited(&|bytes| bytes.truncate(halves * SECTOR / 2)));
+    let moved = edited(&|bytes| bytes.copy_within(SECTOR..2 * SECTOR, 2 * SECTOR));
+    for (case, bytes) in flipped.chain(blanked).chain(cut).chain([moved]).enumerate() {
         replace_log(dir.path(), &file, &bytes);
-        let error = open(dir.path()).err().unwrap_or_else(|| panic!("bit {bit} went unnoticed"));
-        assert_eq!(error.kind(), ErrorKind::InvalidData, "bit {bit}: {error}");
+        let error = open(dir.path()).err().unwrap_or_else(|| panic!("case {case} went unnoticed"));
+        assert_eq!(error.kind(), ErrorKind::InvalidData, "case {case}: {error}");
     }
 }
 
 #[test]
 fn purging_frees_files_and_a_missing_file_is_refused() {
-    let dir = member((0..13).map(|index| Change::Append(entry(index, 1 << 20))));
-    let before = log_files(dir.path()).len();
+    let dir = member([Change::Vote(VOTE)]);
     let disk = open(dir.path()).unwrap();
+    (0..14).for_each(|index| write(&disk, [Change::Append(entry(index, 1 << 20))]));
     assert_eq!(disk.read(0..1, 0).unwrap(), [entry(0, 1 << 20)], "an entry that left the cache");
+    assert_eq!(log_files(dir.path()).len(), 4);
     write(&disk, [Change::Purge(entry(4, 0).position)]);
     drop(disk);
-    assert_eq!(log_files(dir.path()).len(), before - 1);
+    assert_eq!(log_files(dir.path()).len(), 3);
+    let disk = open(dir.path()).unwrap();
+    assert_eq!(disk.log_state().unwrap().vote, Some(VOTE), "it was in the file that has gone");
+    assert_eq!(entries(&disk), Vec::from_iter((5..14).map(|index| entry(index, 1 << 20))));
+    drop(disk);
 
-    fs::remove_file(log_files(dir.path()).remove(0)).unwrap();
-    assert!(refusal(dir.path()).contains("entry 5 is missing"));
-    log_files(dir.path()).iter().for_each(|file| fs::write(file, "").unwrap());
-    assert!(refusal(dir.path()).contains("is missing or empty"));
+    for (file, number) in log_files(dir.path()).iter().zip(1..) {
+        let aside = dir.path().join("aside");
+        fs::rename(file, &aside).unwrap();
+        assert!(refusal(dir.path()).contains(&format!("file {number} is missing")));
+        fs::rename(aside, file).unwrap();
+    }
     fs::remove_dir_all(dir.path().join("log")).unwrap();
     assert!(refusal(dir.path()).contains("is missing or empty; if the other nodes are healthy"));
+}
+
+#[test]
+fn the_log_agrees_with_a_plain_list_through_any_changes_and_restarts() {
+    use proptest::prelude::*;
+    let config = ProptestConfig {
+        cases: 12,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    };
+    proptest!(config, |(steps in prop::collection::vec((0..12_u8, any::<u16>()), 60))| {
+        let dir = member([]);
+        let (disk, mut list, mut next) = (open(dir.path()).unwrap(), Vec::<Entry>::new(), 0);
+        for (term, (step, number)) in (1..).zip(steps) {
+            let some = list.get(usize::from(number) % list.len().max(1)).map(|it| it.position);
+            match (step, some) {
+                (0, Some(from)) => {
+                    disk.write(Change::Truncate(from.index)).unwrap();
+                    list.retain(|entry| entry.position < from);
+                    next = from.index;
+                }
+                (1, Some(upto)) => {
+                    disk.write(Change::Purge(upto)).unwrap();
+                    list.retain(|entry| entry.position > upto);
+                }
+                (2, _) => _ = disk.open(1).unwrap(),
+                (3 | 4, _) => disk.sync(Box::new(|outcome| outcome.unwrap())),
+                (5, _) => disk.sync_in_place(Box::new(|outcome| outcome.unwrap())),
+                _ => {
+                    let bytes = usize::from(number) << (number % 2 * 4);
+                    let position = Position { term, leader: 7, index: next };
+                    list.push(Entry { position, ..entry(term, bytes) });
+                    disk.write(Change::Append(list[list.len() - 1].clone())).unwrap();
+                    next += 1;
+                }
+            }
+            prop_assert!(entries(&disk) == list);
+        }
+    });
 }
 
 #[test]

@@ -7,7 +7,6 @@ mod trace;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, io};
 
 use anyhow::{Result, ensure};
@@ -55,23 +54,19 @@ fn cut_power<N: DeserializeOwned + Sync>(
             let mut key = image.clone();
             key.retain(|path, _| !path.starts_with(&scratch));
             let case = Case { image, cut, step: number, notes: notes.len() };
-            cases.insert((key, cut == Cut::Scattered), case);
+            cases.insert(key, case);
         }
     }
     let modelled = disk.tree(&disk.cut(Cut::Kept, &mut rng));
     assert_eq!(modelled.sizes(), real.sizes(), "the model has missed a call");
     assert!(modelled == real, "the model has misplaced a write");
 
-    let (case_count, refusals) = (cases.len(), AtomicUsize::new(0));
+    let case_count = cases.len();
     let failures = Mutex::new(BTreeMap::new());
     in_parallel(cases.into_values().collect(), |Case { image, cut, step, notes: known }| {
         let tree = disk.tree(&image);
         match check(&tree.write().path().join(DATA), &notes[..known]) {
             Ok(()) => {}
-            // A hole with data after it cannot be told from damage to what was acknowledged.
-            Err(error) if cut == Cut::Scattered && error.to_string().contains("log is damaged") => {
-                refusals.fetch_add(1, Ordering::Relaxed);
-            }
             Err(error) => {
                 let failure =
                     format!("{cut:?} after step {step}: {error}; left {:?}", tree.sizes());
@@ -79,7 +74,7 @@ fn cut_power<N: DeserializeOwned + Sync>(
             }
         }
     });
-    println!("{test}: {step_count} steps, {case_count} images, {refusals:?} refused for a hole");
+    println!("{test}: {step_count} steps, {case_count} images");
     failures.into_inner().into_values().collect()
 }
 
