@@ -95,14 +95,27 @@ impl Machine {
 
 impl Office {
     /// Queues a frame, and at once tells any waiter that its give-ups make the rightful holder.
-    pub fn receive(&mut self, state: &State, session: SessionId, frame: Frame) {
+    /// Returns whether the proposer needs waking.
+    pub fn receive(&mut self, state: &State, session: SessionId, frame: Frame) -> bool {
+        let mut may_linger = frame.renewal.is_none() && frame.recheck.is_empty() && !frame.close;
         for request in &frame.requests {
+            let told = self.events.len();
             if let Request::GiveUp { claim: ClaimRef::Own(claim), .. } = request {
                 self.hand_over.give_up(state, session, *claim, &mut self.events);
             }
+            may_linger = may_linger
+                && match request {
+                    Request::GiveUp { .. } => self.events.get(told).is_some_and(|(heir, event)| {
+                        matches!(event, Event::Granted(id, _) if state.is_crowded(*heir, *id))
+                    }),
+                    Request::Acquire(acquire) => state.would_queue_far_back(acquire),
+                    _ => false,
+                };
         }
         self.routes.deliver(&mut self.events);
-        let bytes = self.queue.push_frame(session, frame);
+        let was_empty = self.queue.is_empty();
+        let bytes = self.queue.push_frame(session, frame, may_linger);
         self.routes.charge(session, bytes);
+        was_empty || !may_linger
     }
 }

@@ -1,19 +1,24 @@
 //! The task that follows the leadership and, on the leader, turns the queue into log entries.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::future::{Fuse, FusedFuture, FutureExt, TryFutureExt};
 use futures_util::stream::{FuturesOrdered, StreamExt};
 use tokio::sync::watch;
 
 use super::machine::{Machine, Office};
+use super::queue::Queue;
 use super::{Leader, Log};
 use crate::clock::{Clock, Moment};
 use crate::model::{Batch, Command, Error, Leadership, Reading, random_bytes};
 
 /// One entry replicates while the next is formed. More would only make batches smaller.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
+/// How long requests wait for company when no grant waits for them: releases that have been handed
+/// over, and acquires behind a crowd. An entry for each would take the CPU from the hand-overs.
+const LINGER: Duration = Duration::from_millis(1);
 /// The time since the last entry is lost to log time at an election. So while a deadline is near,
 /// an idle leader writes often.
 const NEAR: Duration = Duration::from_secs(60);
@@ -99,13 +104,15 @@ impl Proposer {
             let applied = self.log.propose(leadership, Batch { reading, commands }).await;
             in_flight.push_back(applied.map_ok(move |()| closed_at));
 
+            let mut lingered = pin!(Fuse::terminated());
             commands = loop {
                 let has_room = in_flight.len() < ENTRIES_IN_FLIGHT_MAX;
-                if has_room {
-                    let commands = self.take_commands();
-                    if !commands.is_empty() {
-                        break commands;
+                match self.with_queue(|queue| (queue.is_urgent(), queue.is_empty())) {
+                    Some((true, _)) if has_room => break self.take_commands(),
+                    Some((_, false)) if lingered.is_terminated() && has_room => {
+                        lingered.set(tokio::time::sleep(LINGER).fuse());
                     }
+                    _ => {}
                 }
                 let is_idle = in_flight.is_empty();
                 tokio::select! {
@@ -114,11 +121,16 @@ impl Proposer {
                         Ok(closed_at) => self.count_commit(closed_at),
                         Err(error) => return error,
                     },
+                    () = &mut lingered => break self.take_commands(),
                     () = self.machine.queued().notified(), if has_room => {}
                     () = self.tick_due(closed_at), if is_idle => break self.take_commands(),
                 }
             };
         }
+    }
+
+    fn with_queue<T>(&self, look: impl FnOnce(&Queue) -> T) -> Option<T> {
+        self.machine.lock().office.as_ref().map(|office| look(&office.queue))
     }
 
     fn count_commit(&self, closed_at: Moment) {

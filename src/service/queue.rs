@@ -24,9 +24,19 @@ pub(super) struct Queue {
     renewals: VecDeque<Queued>,
     others: VecDeque<Queued>,
     bytes: usize,
+    /// Whether anything here is wanted in the log at once.
+    is_urgent: bool,
 }
 
 impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.renewals.is_empty() && self.others.is_empty()
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.is_urgent && !self.is_empty()
+    }
+
     /// Queues `action`, and returns what it counts as.
     pub fn push(&mut self, session: SessionId, action: Action) -> usize {
         let bytes = COMMAND_BYTES
@@ -42,11 +52,13 @@ impl Queue {
             if matches!(action, Action::Renew(_)) { &mut self.renewals } else { &mut self.others };
         line.push_back(Queued { command: Command { session, action }, bytes });
         self.bytes += bytes;
+        self.is_urgent = true;
         bytes
     }
 
     /// Queues all that `frame` asks for, and returns what that counts as.
-    pub fn push_frame(&mut self, session: SessionId, frame: Frame) -> usize {
+    pub fn push_frame(&mut self, session: SessionId, frame: Frame, may_linger: bool) -> usize {
+        let is_urgent = self.is_urgent() || !may_linger;
         let Frame { first, mut requests, acked, recheck, renewal, close } = frame;
         if self.bytes > QUEUED_BYTES_MAX {
             requests
@@ -59,7 +71,9 @@ impl Queue {
         let recheck = (!recheck.is_empty()).then_some(Action::Recheck(recheck));
         let actions =
             [renewal.map(Action::Renew), recheck, requests, close.then_some(Action::Close)];
-        actions.into_iter().flatten().map(|action| self.push(session, action)).sum()
+        let bytes = actions.into_iter().flatten().map(|action| self.push(session, action)).sum();
+        self.is_urgent = is_urgent;
+        bytes
     }
 
     /// Takes one batch's worth.

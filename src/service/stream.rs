@@ -91,8 +91,9 @@ impl SessionStream {
             let mut core = self.machine.lock();
             let Core { state, office, .. } = &mut *core;
             let office = office.as_mut().ok_or_else(deposed)?;
-            if let Some(frame) = frame.take() {
-                office.receive(state, session, frame);
+            if let Some(frame) = frame.take()
+                && office.receive(state, session, frame)
+            {
                 self.machine.queued().notify_one();
             }
             let route = office.routes.get(session, number).ok_or_else(deposed)?;

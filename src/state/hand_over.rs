@@ -9,7 +9,7 @@ use super::State;
 use super::claim::Claim;
 use super::locks::{Front, Place};
 use super::slab::Slot;
-use crate::model::{ClaimId, Event, SessionId, Token};
+use crate::model::{Acquire, ClaimId, Event, Lock, SessionId, Token};
 
 /// A leader's memo of the give-ups that it has received but not yet applied.
 ///
@@ -96,6 +96,26 @@ impl HandOver {
             front.blocked.is_none_or(|blocked| token(place) < token(&state.queues.places[blocked]))
         };
         place.clear || self.fronts.get(&place.queue).is_some_and(is_behind)
+    }
+}
+
+/// With this many waiters, a lock can pass on for a while without any new entry.
+const CROWD: usize = 16;
+
+impl State {
+    /// Whether a crowd waits for one of the locks of `session`'s claim `id`.
+    pub fn is_crowded(&self, session: SessionId, id: ClaimId) -> bool {
+        let claim = self.sessions.find(session).and_then(|slot| self.sessions.claim(slot, id));
+        claim.is_some_and(|slot| self.has_crowd(self.claims[slot].locks()))
+    }
+
+    /// Whether `acquire` would wait behind a crowd.
+    pub fn would_queue_far_back(&self, acquire: &Acquire) -> bool {
+        acquire.wait && !self.followers.is_empty() && self.has_crowd(acquire.target.locks())
+    }
+
+    fn has_crowd(&self, locks: &[Lock]) -> bool {
+        locks.iter().any(|lock| self.queues.find(&lock.key).is_some_and(|it| it.waiting() >= CROWD))
     }
 }
 
