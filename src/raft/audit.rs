@@ -12,8 +12,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
+use super::pace::paced;
 use super::{Proposal, Raft, Replica, metrics};
 use crate::service::Machine;
+use crate::state::Record;
 use crate::storage::{Storage, damaged};
 
 const DIGESTS_KEPT: usize = 4;
@@ -43,7 +45,8 @@ impl Digests {
         }
         let (digests, state) = (self.clone(), machine.freeze());
         self.storage.spawn(Box::new(move || {
-            let digest = Bytes::copy_from_slice(&state.digest().to_be_bytes());
+            let digest =
+                Bytes::copy_from_slice(&Record::digest(paced(state.records())).to_be_bytes());
             let mut book = digests.book.lock();
             book.is_busy = false;
             book.by_index.insert(index, digest);

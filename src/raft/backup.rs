@@ -25,7 +25,11 @@ impl Replica {
         // The turn goes with the job, which runs on even if the caller gives up.
         let packed = offload(&self.disk.storage, move |_| {
             let mut bytes = Vec::new();
-            checkpoint::seal(format!("{MAGIC}{FORMAT}\n").into_bytes(), &state, &mut bytes)?;
+            checkpoint::seal(
+                format!("{MAGIC}{FORMAT}\n").into_bytes(),
+                state.records(),
+                &mut bytes,
+            )?;
             Ok((Bytes::from(bytes), turn))
         });
         let (rest, turn) = packed.await.map_err(|error| Error::unavailable(error.to_string()))?;

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::convert::{self, malformed};
 use super::disk::Disk;
+use super::pace::paced;
 use super::{LogId, Raft, Snapshot, SnapshotMeta, metrics};
 use crate::state::{Frozen, Record, State};
 use crate::storage::{Storage, damaged, offload, synced};
@@ -50,9 +51,13 @@ impl Source {
 }
 
 /// Writes `preamble`, the records and a digest of both, and returns their length.
-pub(super) fn seal(preamble: Vec<u8>, state: &Frozen, out: &mut dyn Write) -> io::Result<u64> {
+pub(super) fn seal(
+    preamble: Vec<u8>,
+    records: impl Iterator<Item = Record>,
+    out: &mut dyn Write,
+) -> io::Result<u64> {
     let (mut digest, mut length, mut buffer) = (Xxh3::new(), 0, preamble);
-    let mut records = state.records().peekable();
+    let mut records = records.peekable();
     while !buffer.is_empty() || records.peek().is_some() {
         while let Some(record) = records.next_if(|_| buffer.len() < WRITE_BYTES) {
             bincode::serde::encode_into_std_write(record, &mut buffer, bincode::config::standard())
@@ -184,7 +189,7 @@ impl Checkpoints {
             let mut length = 0;
             storage.save_checkpoint(generation(&header), &mut |out| {
                 let preamble = convert::encode_header(&header).encode_length_delimited_to_vec();
-                seal(preamble, &state, out).map(|written| length = written)
+                seal(preamble, paced(state.records()), out).map(|written| length = written)
             })?;
             Ok((length, ()))
         })

@@ -18,6 +18,7 @@ mod lifecycle;
 mod log_store;
 mod members;
 mod outbound;
+mod pace;
 mod peers;
 mod rebuild;
 mod rejoin;

@@ -87,8 +87,15 @@ impl Frozen {
 
     /// A digest that is equal on replicas that have applied the same entries. It reads every record.
     pub fn digest(&self) -> u128 {
+        Record::digest(self.records())
+    }
+}
+
+impl Record {
+    /// The digest of a state's records, whatever their order.
+    pub fn digest(records: impl Iterator<Item = Self>) -> u128 {
         let mut buffer = Vec::new();
-        let hashes = self.records().map(|Record(part)| match &part {
+        let hashes = records.map(|Record(part)| match &part {
             // Replicas of different builds may word an error differently.
             Part::Reply(session, number, Err(error)) => {
                 let facts = (error.label(), error.blocker(), error.shortage());
