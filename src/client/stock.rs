@@ -233,7 +233,7 @@ impl Reserve {
     }
 
     async fn send(self) -> Result<Reservation> {
-        let random = || reservation_id(format!("{:032x}", u128::from_be_bytes(random_bytes())));
+        let random = || fresh_id(self.stock.0.shared().clock.wall_us());
         let (id, items) = (self.id.unwrap_or_else(random)?, self.items?);
         let write = StockWrite::Reserve { id, items, expires_in: self.expires_in };
         let read = |reply| if let Reply::Reservation(made) = reply { Some(*made) } else { None };
@@ -246,6 +246,15 @@ impl Reserve {
         let message = format!("reservation {:?} {fate}; reserve again under a new id", made.id);
         Err(Error::new(kind, message))
     }
+}
+
+/// The time in 8 digits and 75 random bits in 15. Ids that rise with time land side by side in a
+/// node's index, and 23 bytes are kept without an allocation.
+fn fresh_id(wall_us: u64) -> Result<Name> {
+    const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let bits = u128::from(wall_us >> 10) << 75 | u128::from_le_bytes(random_bytes()) >> 53;
+    let digit = |place: usize| DIGITS[(bits >> (5 * (22 - place))) as usize % DIGITS.len()];
+    reservation_id(str::from_utf8(&std::array::from_fn::<_, 23, _>(digit)).expect("it is ASCII"))
 }
 
 impl IntoFuture for Reserve {

@@ -54,6 +54,10 @@ pub struct Lock {
 pub struct Locks(SmallVec<[Lock; 1]>);
 
 impl Locks {
+    pub(crate) fn one(lock: Lock) -> Self {
+        Self(SmallVec::from_buf([lock]))
+    }
+
     /// Sorts `locks`. A key named twice counts once, as exclusive if either is.
     pub fn new(locks: impl IntoIterator<Item = Lock>) -> Result<Self> {
         let mut locks: SmallVec<[Lock; 1]> = locks.into_iter().collect();

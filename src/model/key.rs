@@ -51,7 +51,9 @@ fn checked(what: &str, text: &str, bytes_max: usize) -> Result<SmolStr> {
             "the {what} has {bytes} bytes; the limit is {bytes_max}"
         )));
     }
-    if let Some(control) = text.chars().find(|c| c.is_control()) {
+    // Every replica checks every key, and this pass has no branch to keep it from being vectorised.
+    let is_plain = text.bytes().fold(true, |so_far, byte| so_far & (b' '..=b'~').contains(&byte));
+    if !is_plain && let Some(control) = text.chars().find(|c| c.is_control()) {
         return Err(Error::invalid(format!(
             "the {what} {text:?} has the control character {control:?}"
         )));

@@ -248,7 +248,10 @@ impl TryFrom<pb::Claim> for Acquire {
 }
 
 fn decode_locks(exclusive: &[String], shared: &[String]) -> Result<Locks> {
-    let mut locks = smallvec::SmallVec::<[Lock; 1]>::new();
+    if let ([key], []) = (exclusive, shared) {
+        return Ok(Locks::one(Lock { key: Key::new(key)?, mode: Mode::Exclusive }));
+    }
+    let mut locks = Vec::with_capacity(exclusive.len() + shared.len());
     for (keys, mode) in [(exclusive, Mode::Exclusive), (shared, Mode::Shared)] {
         for key in keys {
             locks.push(Lock { key: Key::new(key)?, mode });
