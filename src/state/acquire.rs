@@ -19,6 +19,7 @@ impl State {
         acquire: Acquire,
         out: &mut Output,
     ) -> Result<Option<Reply>> {
+        self.check_open()?;
         let mut remembered = None;
         if let Some(detach) = &acquire.detach {
             if let Some(request_id) = &detach.request_id {
@@ -38,7 +39,6 @@ impl State {
             }
         }
 
-        self.check_open()?;
         let Acquire { target, wait, lease, hold_at_least, label, under, detach } = acquire;
         let (lease_us, hold_us) = (lease.map(micros), hold_at_least.map(micros));
         let mut terms = Terms { label, lease_us, hold_us, ..Terms::default() };

@@ -239,6 +239,8 @@ impl State {
         which: ClaimRef,
         lease_us: u64,
     ) -> Result<Reply> {
+        // The claim may have run out after the backup, and its keys have gone to a forgotten one.
+        self.check_open()?;
         let slot = self.resolve(session, which)?;
         let claim = &self.claims[slot];
         if claim.revoked {

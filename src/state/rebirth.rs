@@ -30,7 +30,7 @@ impl State {
         Ok(())
     }
 
-    /// Refuses a new claim while a forgotten guard may still hold.
+    /// Refuses to grant or extend while a forgotten guard may still hold.
     pub(super) fn check_open(&self) -> Result<()> {
         if self.clock.closed_until_us <= self.clock.now_us {
             return Ok(());

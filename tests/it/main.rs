@@ -13,10 +13,12 @@ mod guarded;
 mod guarded_events;
 mod guarded_registry;
 mod layers;
+mod members;
 #[cfg(feature = "opentelemetry")]
 mod metrics;
 mod node;
 mod providers;
+mod recovery;
 mod security;
 mod support;
 mod testing;

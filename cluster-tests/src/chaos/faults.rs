@@ -43,6 +43,14 @@ pub enum Fault {
     RollingRestart,
     /// A node is killed, and comes back with an empty disk
     WipeNode,
+    /// The leadership is passed to each node in turn
+    PassLead,
+    /// A node is removed, emptied and added again, at times while another node is killed
+    ReplaceMember,
+    /// Every node is lost, and the cluster is restored from a backup and grown again
+    Restore,
+    /// Every node but one is lost, and the cluster is recovered from it and grown again
+    Recover,
 }
 
 impl Fault {
@@ -203,6 +211,19 @@ impl Round<'_, '_> {
             Fault::RollingRestart => {
                 nodes.iter().try_for_each(|node| self.restart(*node))?;
                 return Ok(list(&nodes));
+            }
+            Fault::PassLead => {
+                nodes.iter().try_for_each(|node| self.stage.pass_lead(*node))?;
+                return Ok(list(&nodes));
+            }
+            Fault::ReplaceMember => {
+                let bystander = without(nodes, &[node]).pop().filter(|_| self.rng.bool());
+                self.stage.replace_member(node, bystander)?;
+            }
+            Fault::Restore => self.stage.restore(node, client)?,
+            Fault::Recover => {
+                self.stage.recover(client)?;
+                return Ok(format!("from {leader}"));
             }
             Fault::Flapping => self.flap(node)?,
             Fault::KillNode => self.stage.kill(node),

@@ -7,6 +7,7 @@ mod client;
 mod conductor;
 mod faults;
 mod network;
+mod operator;
 mod sandbox;
 mod stage;
 mod timeline;

@@ -32,6 +32,12 @@ impl Host {
         self.to_string().replace(' ', "-")
     }
 
+    /// A node's `--id`.
+    pub fn id(self) -> String {
+        let (Self::Node(index) | Self::Client(index)) = self;
+        (index + 1).to_string()
+    }
+
     fn subnet(self) -> String {
         match self {
             Self::Node(index) => format!("10.1.{}", index + 1),

@@ -59,6 +59,10 @@ fn disk(node: Host) -> PathBuf {
     Path::new(SCRATCH).join(node.name())
 }
 
+pub fn data_dir(node: Host) -> PathBuf {
+    disk(node).join("data")
+}
+
 fn resize_disk(node: Host, bytes: u64) -> Result<()> {
     // `mount` would repeat the old options, whose `uid` means nothing in a user namespace.
     let (options, path) = (format!("remount,size={bytes}"), disk(node));
@@ -121,12 +125,12 @@ impl<'a> Stage<'a> {
     fn start(&mut self, host: Host) -> Result<()> {
         let mut command = host.enter();
         match host {
-            Host::Node(index) => {
+            Host::Node(_) => {
                 let peer = |(node, id): (Host, u16)| format!("{id}={}", node.address());
                 let peers: Vec<_> = self.nodes().into_iter().zip(1..).map(peer).collect();
                 command.arg(&self.options.tenure).args(["serve", "--insecure"]);
-                command.args(["--id", &(index + 1).to_string(), "--peers", &peers.join(",")]);
-                command.args(["--listen", &host.address(), "--dir"]).arg(disk(host).join("data"));
+                command.args(["--id", &host.id(), "--peers", &peers.join(",")]);
+                command.args(["--listen", &host.address(), "--dir"]).arg(data_dir(host));
             }
             Host::Client(index) => {
                 command = sandbox::this_program(command)?;
@@ -170,7 +174,7 @@ impl<'a> Stage<'a> {
     /// Kills `node` and deletes its data.
     pub fn wipe(&mut self, node: Host) -> Result<()> {
         self.kill(node);
-        fs::remove_dir_all(disk(node).join("data"))?;
+        fs::remove_dir_all(data_dir(node))?;
         // Until its old self is missed the cluster looks whole, and a second wipe would be fatal.
         let is_missed =
             |status: Status| status.quorum && status.members.iter().any(|member| !member.reachable);
@@ -187,6 +191,12 @@ impl<'a> Stage<'a> {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
             other => other.map(drop).context("cannot fill a disk"),
         }
+    }
+
+    /// Starts the nodes that were killed, and leaves every other fault in force.
+    pub fn revive_nodes(&mut self) -> Result<()> {
+        let nodes: Vec<_> = self.killed.extract_if(.., |host| host.is_node()).collect();
+        nodes.into_iter().try_for_each(|node| self.start(node))
     }
 
     /// Ends every fault.

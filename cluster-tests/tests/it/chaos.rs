@@ -47,6 +47,16 @@ fn a_cluster_keeps_its_promises_under_a_seeded_share_of_the_faults() {
 }
 
 #[test]
+fn an_operator_costs_no_promise() {
+    for fault in ["pass-lead", "replace-member", "restore", "recover"] {
+        let (code, printed, _) =
+            Run::start(SERVE, &format!("--duration 1s --faults {fault}")).finish();
+        assert_eq!(code, Some(0), "{printed}");
+        assert!(printed.contains(&format!(" s of {fault} (")), "{printed}");
+    }
+}
+
+#[test]
 fn a_partition_drops_real_packets() {
     let (code, printed, _) = Run::start(SERVE, "--duration 1s --faults isolate-leader").finish();
     assert_eq!(code, Some(0), "{printed}");

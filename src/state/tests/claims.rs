@@ -339,7 +339,11 @@ fn damaged_records_are_refused_or_harmless() {
             *offset.get_mut(&mut bytes) ^= 1 << bit;
             for replacement in [vec![], vec![record; 2], decode(&bytes).into_iter().collect()] {
                 match State::from_records(records.iter().cloned().chain(replacement)) {
-                    Ok(state) => assert_drains(&mut Driver { state, ..Driver::default() }),
+                    Ok(state) => {
+                        // As after any restart. The old leader's clock readings would stop time.
+                        let leadership = Leadership { term: u64::MAX, node: 0 };
+                        assert_drains(&mut Driver { state, leadership, ..Driver::default() });
+                    }
                     Err(error) => assert_eq!(error.kind(), ErrorKind::Storage),
                 }
             }
