@@ -2,6 +2,11 @@
 
 #![warn(missing_docs)]
 
+#[cfg(not(unix))]
+compile_error!("Tenure needs a Unix system; elsewhere, call a cluster over gRPC");
+#[cfg(all(unix, feature = "node", not(any(target_os = "linux", target_vendor = "apple"))))]
+compile_error!("a node needs Linux or macOS; build the client with `default-features = false`");
+
 // The command line names the library as its users do.
 #[cfg(feature = "cli")]
 extern crate self as tenure;

@@ -109,14 +109,16 @@ async fn hold(options: &Options, mut request: Acquire, context: &Context) -> Res
 
 fn variables(keys: &[Key], holding: &Holding, context: &Context) -> Vec<(&'static str, String)> {
     let tokens: Vec<_> = keys.iter().map(|key| holding.tokens[key].to_string()).collect();
-    vec![
+    let mut variables = vec![
         ("TENURE_FENCING_TOKEN", tokens[0].clone()),
         ("TENURE_FENCING_TOKENS", tokens.join(" ")),
         // So that `tenure check` and `tenure run` in the command mean the same keys.
         ("TENURE_URL", context.config.url().into()),
         ("TENURE_PREFIX", context.config.prefix().into()),
         holding.inherited.variable(),
-    ]
+    ];
+    variables.extend(context.config.credential_variables());
+    variables
 }
 
 /// Runs the command, and keeps its keeper told of the deadline, of loss and of signals.

@@ -92,9 +92,9 @@ impl Replica {
             ));
         }
         let Some(there) = self.peers.introduce(address).await else {
-            return refuse(format!(
-                "no node answers the leader there; first start it with --id {id} --join"
-            ));
+            return refuse(self.peers.refusal(address).unwrap_or_else(|| {
+                format!("no node answers the leader there; first start it with --id {id} --join")
+            }));
         };
         if there.id != *id {
             return refuse(format!("the node there has the id {}", there.id));

@@ -85,6 +85,7 @@ pub(crate) trait Link: Send + Sync + 'static {
     async fn status(&self) -> Result<Status>;
 
     /// The leader's figures. They are only ever passed on or shown, so they have no model type.
+    #[cfg_attr(not(feature = "node"), allow(dead_code, reason = "only a node shows them"))]
     async fn stats(&self) -> Result<pb::StatsResponse>;
 
     async fn change_members(&self, change: MemberChange) -> Result<()>;

@@ -7,6 +7,7 @@ mod memory;
 mod million;
 mod overload;
 mod races;
+mod secure;
 mod steady;
 
 use std::fmt;
@@ -70,6 +71,8 @@ pub enum Row {
     Overload,
     /// 1 ms and 10 ms between the nodes
     Distance,
+    /// TLS and authentication against plain
+    Secure,
     /// Elections in ten minutes of full load beside CPU hogs; runs only when named
     Steady,
 }
@@ -86,7 +89,9 @@ impl Row {
     pub fn stage(self) -> Stage {
         match self {
             Self::Million | Self::Checkpoint | Self::Restart => Stage::Ballasted,
-            Self::Memory | Self::Overload | Self::Distance | Self::Steady => Stage::Alone,
+            Self::Memory | Self::Overload | Self::Distance | Self::Secure | Self::Steady => {
+                Stage::Alone
+            }
             _ => Stage::SideBySide,
         }
     }
@@ -112,6 +117,7 @@ impl Row {
             Self::Restart => million::restart(lab).await,
             Self::Overload => overload::run(lab).await,
             Self::Distance => distance::run(lab).await,
+            Self::Secure => secure::run(lab).await,
             Self::Steady => steady::run(lab).await,
         }
     }

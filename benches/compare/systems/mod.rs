@@ -278,14 +278,17 @@ impl Deployment {
         static CREWS: AtomicU32 = AtomicU32::new(0);
         let space = format!("bench-{:03}", CREWS.fetch_add(1, Ordering::Relaxed));
         let plan = Plan { load, addresses, space, retries: Rc::default() };
+        let url = |scheme| move |known: &[String]| format!("{scheme}://{}", known.join(","));
         let (locks, clients) = match (self, recipe) {
             (Self::Tenure(_), Recipe::Unary) => (tenure::unary(&plan).await?, vec![]),
-            (Self::Tenure(_), _) => tenure::crew(&plan, "tenure", recipe).await?,
-            (Self::Etcd(_), Recipe::Adapter) => tenure::crew(&plan, "etcd", recipe).await?,
-            (Self::Zookeeper(_), Recipe::Adapter) => {
-                tenure::crew(&plan, "zookeeper", recipe).await?
+            (Self::Tenure(cluster), _) => {
+                tenure::crew(&plan, |known| cluster.url_of(known, "client"), recipe).await?
             }
-            (Self::Redis(_), Recipe::Adapter) => tenure::crew(&plan, "redis", recipe).await?,
+            (Self::Etcd(_), Recipe::Adapter) => tenure::crew(&plan, url("etcd"), recipe).await?,
+            (Self::Zookeeper(_), Recipe::Adapter) => {
+                tenure::crew(&plan, url("zookeeper"), recipe).await?
+            }
+            (Self::Redis(_), Recipe::Adapter) => tenure::crew(&plan, url("redis"), recipe).await?,
             (Self::Etcd(_), _) => (etcd::locks(&plan, recipe).await?, vec![]),
             (Self::Zookeeper(_), _) => (zookeeper::locks(&plan, recipe).await?, vec![]),
             (Self::Redis(_), _) => (redis::locks(&plan).await?, vec![]),

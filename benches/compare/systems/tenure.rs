@@ -26,12 +26,12 @@ pub async fn close(clients: &[Client]) {
 
 pub(super) async fn crew(
     plan: &Plan,
-    scheme: &str,
+    url: impl Fn(&[String]) -> String,
     recipe: Recipe,
 ) -> Result<(Vec<Box<dyn Lock>>, Vec<Client>)> {
     // An adapter gets the one server that the recipe it is compared with talks to.
     let known = if recipe == Recipe::Adapter { &plan.addresses[..1] } else { &plan.addresses };
-    let url = format!("{scheme}://{}", known.join(","));
+    let url = url(known);
     let clients = plan.connect(async || Ok(Client::connect(&url).await?)).await?;
     let hot = Key::new(&plan.space)?;
     let locks = match recipe {
