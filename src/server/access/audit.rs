@@ -10,7 +10,7 @@ use crate::model::{Error, Result};
 
 const TARGET: &str = "tenure::audit";
 /// Anyone can cause a refusal, and must not be able to fill a disk with them.
-const REFUSALS_PER_SECOND_MAX: u32 = 10;
+const REFUSALS_PER_MINUTE_MAX: u32 = 60;
 
 /// An admin action that has been logged, and has yet to end.
 pub(crate) struct Action {
@@ -39,7 +39,8 @@ impl Action {
 
 /// A known caller asked for what it may not have.
 pub(super) fn refused(caller: &Caller, error: &Error) {
-    if let Some(unlogged) = take_turn() {
+    static TURNS: Turns = Turns::new();
+    if let Some(unlogged) = TURNS.take() {
         let (identity, from) = (caller.name(), caller.address());
         tracing::warn!(target: TARGET, identity, %from, %error, unlogged, "refused a request");
     }
@@ -47,22 +48,31 @@ pub(super) fn refused(caller: &Caller, error: &Error) {
 
 /// A caller was not let in.
 pub(super) fn turned_away(from: SocketAddr, error: &Error) {
-    if let Some(unlogged) = take_turn() {
+    static TURNS: Turns = Turns::new();
+    if let Some(unlogged) = TURNS.take() {
         tracing::warn!(target: TARGET, %from, %error, unlogged, "refused a caller");
     }
 }
 
-/// None if this refusal is one too many to log. Else how many were since the last line, if any.
-fn take_turn() -> Option<Option<u64>> {
-    static TURNS: Mutex<(Option<Instant>, u32, u64)> = Mutex::new((None, 0, 0));
-    let (since, logged, unlogged) = &mut *TURNS.lock();
-    if since.is_none_or(|since| since.elapsed() >= Duration::from_secs(1)) {
-        (*since, *logged) = (Some(Instant::now()), 0);
+/// Rations one kind of refusal: when the minute began, its lines, and those left out since the last.
+struct Turns(Mutex<(Option<Instant>, u32, u64)>);
+
+impl Turns {
+    const fn new() -> Self {
+        Self(Mutex::new((None, 0, 0)))
     }
-    if *logged == REFUSALS_PER_SECOND_MAX {
-        *unlogged += 1;
-        return None;
+
+    /// None if this one is too many to log. Else how many were since the last line, if any.
+    fn take(&self) -> Option<Option<u64>> {
+        let (since, logged, unlogged) = &mut *self.0.lock();
+        if since.is_none_or(|since| since.elapsed() >= Duration::from_secs(60)) {
+            (*since, *logged) = (Some(Instant::now()), 0);
+        }
+        if *logged == REFUSALS_PER_MINUTE_MAX {
+            *unlogged += 1;
+            return None;
+        }
+        *logged += 1;
+        Some(Some(std::mem::take(unlogged)).filter(|count| *count > 0))
     }
-    *logged += 1;
-    Some(Some(std::mem::take(unlogged)).filter(|count| *count > 0))
 }
