@@ -1,4 +1,4 @@
-//! Numbers from Python. One that no Rust type can carry is `Invalid`, like any other bad input.
+//! Arguments from Python. A number that no Rust type can carry is `Invalid`, like any other bad input.
 
 use std::time::Duration;
 
@@ -7,6 +7,14 @@ use pyo3::prelude::*;
 use tenure::Error;
 
 use crate::value::raise;
+
+/// Calls a builder's method, if there is a value for it.
+pub fn given<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B) -> B {
+    match value {
+        Some(value) => method(builder, value),
+        None => builder,
+    }
+}
 
 /// A number of seconds, or a `timedelta`.
 pub struct Seconds(pub Duration);

@@ -11,7 +11,7 @@ use tenure::clock::Moment;
 use tenure::model::{Acquire, Key, Lock, Locks, Mode, Target};
 use tenure::{ClaimBuilder, Error, ErrorKind, Guard, Permit, Result, Token};
 
-use crate::argument::{Count, Seconds};
+use crate::argument::{Count, Seconds, given};
 use crate::call::{Call, notify};
 use crate::lender::Lender;
 use crate::process::inherited;
@@ -53,14 +53,6 @@ impl Terms {
     ) -> Self {
         let [wait, lease, hold_at_least] = [wait, lease, hold_at_least].map(|it| Some(it?.0));
         Self { wait, lease, hold_at_least, label, reports_wait }
-    }
-}
-
-/// Calls a builder's method, if there is a value for it.
-pub fn given<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B) -> B {
-    match value {
-        Some(value) => method(builder, value),
-        None => builder,
     }
 }
 

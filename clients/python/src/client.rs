@@ -1,17 +1,17 @@
 //! The client's calls, one for one.
 
 use std::collections::BTreeMap;
-use std::future::ready;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tenure::client::{Inspect, StockCall};
 use tenure::model::Name;
-use tenure::{ClientBuilder, Error, Fallback, Result, SemaphoreLimits, Token};
+use tenure::{Result, SemaphoreLimits, Token};
 
-use crate::argument::{Count, Seconds};
-use crate::call::{Call, notify};
-use crate::claim::{Owner, Request, Terms, given};
+use crate::argument::{Count, Seconds, given};
+use crate::call::Call;
+use crate::claim::{Owner, Request, Terms};
+use crate::options::Options;
 use crate::process::{PerProcess, enrol};
 use crate::stream::Stream;
 use crate::value::{Value, raise};
@@ -39,18 +39,6 @@ fn write<T: Into<Value> + 'static>(write: StockCall<T>, id: Option<&str>) -> Cal
     Call::new(given(write, id, |write, id| write.id(id)))
 }
 
-fn fallback_named(name: Option<&str>, replicas: Option<u32>) -> Result<Option<Fallback>> {
-    match (name, replicas) {
-        (None, None) => Ok(None),
-        (Some("closed"), None) => Ok(Some(Fallback::Closed)),
-        (Some("open"), None) => Ok(Some(Fallback::Open)),
-        (Some("local"), Some(replicas)) => Ok(Some(Fallback::Local { replicas })),
-        _ => Err(Error::invalid(
-            r#"the fallback is "closed", "open" or "local", and only "local" has and needs replicas"#,
-        )),
-    }
-}
-
 impl Client {
     fn call<T: Into<Value>, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
@@ -68,25 +56,9 @@ impl Client {
 #[pymethods]
 impl Client {
     #[staticmethod]
-    #[pyo3(signature = (url, *, lazy, ttl, prefix, connect_timeout, fallback, replicas))]
-    fn connect(
-        url: &str,
-        lazy: bool,
-        ttl: Option<Seconds>,
-        prefix: &str,
-        connect_timeout: Option<Seconds>,
-        fallback: Option<&str>,
-        replicas: Option<Count<u32>>,
-    ) -> Call {
-        let builder = tenure::Client::builder(url).lazy(lazy).prefix(prefix);
-        let builder = given(builder, ttl.map(|it| it.0), ClientBuilder::ttl);
-        let builder =
-            given(builder, connect_timeout.map(|it| it.0), ClientBuilder::connect_timeout);
-        let builder = builder.on_fallback(|cause| notify(cause.clone()));
-        match fallback_named(fallback, replicas.map(|it| it.0)) {
-            Ok(fallback) => Call::new(given(builder, fallback, ClientBuilder::fallback).connect()),
-            Err(error) => Call::new(ready(Err::<(), _>(error))),
-        }
+    fn connect(py: Python<'_>, options: &Options, lazy: bool) -> PyResult<Call> {
+        let builder = options.builder().map_err(|error| raise(py, error))?;
+        Ok(Call::new(builder.lazy(lazy).connect()))
     }
 
     fn capabilities(&self, py: Python<'_>) -> PyResult<Value> {

@@ -10,6 +10,7 @@ mod call;
 mod claim;
 mod client;
 mod lender;
+mod options;
 mod process;
 mod stream;
 mod value;
@@ -27,10 +28,15 @@ mod _native {
     #[pymodule_export]
     use crate::client::Client;
     #[pymodule_export]
+    use crate::options::Options;
+    #[pymodule_export]
+    use crate::process::pid;
+    #[pymodule_export]
     use crate::stream::Stream;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::process::follow_forks()?;
         crate::process::close_clients_at_exit();
         module.add("WAIT_DEFAULT", tenure::model::limits::WAIT_DEFAULT.as_secs_f64())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))

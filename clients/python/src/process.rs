@@ -1,8 +1,9 @@
 //! What happens at a fork, and at the exit.
 
-use std::mem;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+use std::{io, mem};
 
 use futures_util::future::join_all;
 use pyo3::prelude::*;
@@ -16,6 +17,27 @@ const EXIT_FLUSH_MAX: Duration = Duration::from_secs(1);
 
 static CLIENTS: Mutex<Vec<Weak<PerProcess<tenure::Client>>>> = Mutex::new(Vec::new());
 
+static PID: AtomicU32 = AtomicU32::new(0);
+
+/// This process's id. A lock cycle asks some twenty times, which is too many for a system call.
+#[pyfunction]
+pub fn pid() -> u32 {
+    PID.load(Ordering::Relaxed)
+}
+
+/// Keeps [`pid`] right. Unlike Python's own hook, this also sees the forks of a server written in C.
+pub fn follow_forks() -> io::Result<()> {
+    extern "C" fn note() {
+        PID.store(std::process::id(), Ordering::Relaxed);
+    }
+    note();
+    // SAFETY: `note` is async-signal-safe, and Python never unloads an extension.
+    match unsafe { libc::pthread_atfork(None, None, Some(note)) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
 /// A value that only the process that made it may use or drop.
 ///
 /// A forked child has a copy of its memory without the thread that serves it, and that thread may
@@ -27,11 +49,11 @@ pub struct PerProcess<T> {
 
 impl<T> PerProcess<T> {
     pub fn new(value: T) -> Self {
-        Self { pid: std::process::id(), value: Some(value) }
+        Self { pid: pid(), value: Some(value) }
     }
 
     pub fn get(&self) -> Option<&T> {
-        self.value.as_ref().filter(|_| self.pid == std::process::id())
+        self.value.as_ref().filter(|_| self.pid == pid())
     }
 
     pub fn require(&self, py: Python<'_>) -> PyResult<&T> {

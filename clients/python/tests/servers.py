@@ -117,6 +117,20 @@ class Cluster:
         return self.nodes[wait_until("a leader", look) - 1]
 
 
+def secured(fleet: Fleet) -> Server:
+    """One node, as `tenure init` sets it up in the fleet's folder `tenure-cluster`."""
+    port = free_port()
+    init = [TENURE, "init", f"127.0.0.1:{port}"]
+    subprocess.run(init, cwd=fleet.dir, check=True, capture_output=True)
+    config = f"--config={fleet.dir}/tenure-cluster/node-1/tenure.toml"
+    node = fleet.add(port, TENURE, "serve", config, f"--listen=127.0.0.1:{port}")
+    wait_until(
+        "a leader",
+        lambda: '"quorum":true' in output(TENURE, config, "status", "--json").replace(" ", ""),
+    )
+    return node
+
+
 def certificates(folder: Path) -> str:
     """Writes an authority, and a certificate for both ends. Gives the URL options for them."""
     common = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from servers import Cluster
+from servers import Cluster, secured
 
 PACKAGE = Path(__file__).parents[1]
 DOCS = PACKAGE.parents[1] / "docs"
@@ -43,7 +43,11 @@ def test_the_grpcurl_commands_print_what_is_shown(fleet):
     steps = re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", transcript, re.MULTILINE)
     script = "".join(command.replace("\n> ", "\n") + "printf '\\0'\n" for command, _ in steps)
     printed = subprocess.run(
-        ["bash", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ["bash", "-c", f"secured={secured(fleet).address}\n{script}"],
+        cwd=fleet.dir,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     ).stdout.split("\0")
     assert printed.pop() == ""
     for (command, shown), actual in zip(steps, printed, strict=True):

@@ -1,4 +1,4 @@
-"""Every scheme of URL, against its real server."""
+"""Every scheme of URL but tenures://, which has its own file, against its real server."""
 
 import asyncio
 

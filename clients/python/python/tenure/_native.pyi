@@ -3,6 +3,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Generic, TypeAlias, TypeVar, final
 
+from _typeshed import StrPath
 from typing_extensions import Self
 
 from ._errors import Lost
@@ -26,10 +27,12 @@ __all__ = [
     "Client",
     "Detached",
     "Hold",
+    "Options",
     "Owner",
     "Request",
     "Stream",
     "Terms",
+    "pid",
 ]
 
 _T = TypeVar("_T")
@@ -41,6 +44,8 @@ _Levels: TypeAlias = list[StockLevel]
 
 VERSION: str
 WAIT_DEFAULT: float
+
+def pid() -> int: ...
 
 @final
 class Bell:
@@ -119,18 +124,27 @@ class Detached:
     def lease_left(self) -> float: ...
 
 @final
-class Client:
-    @staticmethod
-    def connect(
+class Options:
+    def __new__(
+        cls,
         url: str,
         *,
-        lazy: bool,
-        ttl: _Seconds | None,
-        prefix: str,
-        connect_timeout: _Seconds | None,
-        fallback: str | None,
-        replicas: int | None,
-    ) -> Call[Client]: ...
+        ttl: _Seconds | None = None,
+        prefix: str | None = None,
+        connect_timeout: _Seconds | None = None,
+        fallback: str | None = None,
+        replicas: int | None = None,
+        secret: str | None = None,
+        secret_file: StrPath | None = None,
+        tls_ca: StrPath | None = None,
+        tls_cert: StrPath | None = None,
+        tls_key: StrPath | None = None,
+    ) -> Self: ...
+
+@final
+class Client:
+    @staticmethod
+    def connect(options: Options, lazy: bool) -> Call[Client]: ...
     def capabilities(self) -> Capabilities: ...
     def close(self) -> Call[None]: ...
     def acquire(self, request: Request, terms: Terms, owner: Owner | None) -> Call[Hold]: ...

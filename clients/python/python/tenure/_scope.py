@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ def runner() -> object:
     """The task or thread that is running, in this process."""
     loop = asyncio._get_running_loop()
     running = threading.current_thread() if loop is None else asyncio.current_task(loop) or loop
-    return os.getpid(), running
+    return _native.pid(), running
 
 
 class Scope:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 from collections.abc import Callable
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from . import _native
 from ._arguments import Seconds
@@ -32,6 +31,16 @@ class Options(TypedDict, total=False):
     """For the "local" fallback: how many processes share each semaphore."""
     on_fallback: Callable[[Error], object] | None
     """Called with the cause when a permit falls back, at most once in 10 s."""
+    secret: str | None
+    """Says who calls a tenures:// cluster, unless the URL has one."""
+    secret_file: str | os.PathLike[str] | None
+    """The same, from a file. The client follows changes to it."""
+    tls_ca: str | os.PathLike[str] | None
+    """The PEM file of the CAs to trust, in place of the system's."""
+    tls_cert: str | os.PathLike[str] | None
+    """The PEM file of a certificate that says who calls."""
+    tls_key: str | os.PathLike[str] | None
+    """The PEM file of its key."""
 
 
 class Session:
@@ -41,39 +50,27 @@ class Session:
         self,
         url: str | None,
         *,
-        ttl: Seconds | None = None,
-        prefix: str = "",
-        connect_timeout: Seconds | None = None,
-        fallback: str | None = None,
-        replicas: int | None = None,
         on_fallback: Callable[[Error], object] | None = None,
+        **options: Any,
     ) -> None:
         if url is None and not (url := os.environ.get("TENURE_URL")):
             raise Invalid("no URL was given, and TENURE_URL is not set")
-        self._connect = functools.partial(
-            _native.Client.connect,
-            url,
-            ttl=ttl,
-            prefix=prefix,
-            connect_timeout=connect_timeout,
-            fallback=fallback,
-            replicas=replicas,
-        )
+        self._options = _native.Options(url, **options)
         self._on_fallback = on_fallback
         self._clients: dict[int, _native.Client] = {}
         self._is_closed = self._is_local = False
 
     def open(self, *, lazy: bool) -> Call[_native.Client]:
-        return self._connect(lazy=lazy).then(self._adopt)
+        return _native.Client.connect(self._options, lazy).then(self._adopt)
 
     def _adopt(self, client: _native.Client) -> _native.Client:
         self._is_local = client.capabilities().name == "local"
         # Of two threads that race here after a fork, both get the first one's client.
-        return self._clients.setdefault(os.getpid(), client)
+        return self._clients.setdefault(_native.pid(), client)
 
     @property
     def client(self) -> _native.Client:
-        if (client := self._clients.get(os.getpid())) is not None:
+        if (client := self._clients.get(_native.pid())) is not None:
             return client
         if self._is_closed:
             raise Unavailable("the client is closed")
@@ -86,7 +83,7 @@ class Session:
 
     def close(self) -> Call[None]:
         self._is_closed = True
-        client = self._clients.get(os.getpid())
+        client = self._clients.get(_native.pid())
         return client.close() if client is not None else Call.done()
 
     def report_fallback(self, cause: Error) -> None:
