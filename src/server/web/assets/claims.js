@@ -1,6 +1,6 @@
 // How claims and the use of a limit look, in the listing and in a key's details.
 
-import { bar, el, text } from "./dom.js";
+import { badge, bar, el, text } from "./dom.js";
 import { count, duration } from "./format.js";
 
 export function holder({ host, pid, label }) {
@@ -29,7 +29,7 @@ export function usageColumns(title, limit, of = (row) => row) {
   return [
     ["Use", (row) => meter(of(row)), "wide"],
     ["Held", (row) => count(of(row).used), "number"],
-    [title, (row) => [count(of(row)[limit]), of(row).set_by === "operator" && el("small", {}, "by operator")], "number"],
+    [title, (row) => [of(row).set_by === "operator" && [badge("operator"), " "], count(of(row)[limit])].flat(), "number"],
     ["Waiters", (row) => count(of(row).waiting), "number"],
   ];
 }

@@ -68,7 +68,7 @@ const follow = poller(refresh, (error) => {
 });
 
 function turnTo(pages) {
-  [starts, next] = [pages, null];
+  [starts, next, rows] = [pages, null, []];
   byId("keys").scrollTop = 0;
   follow();
 }

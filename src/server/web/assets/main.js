@@ -41,6 +41,7 @@ form.onkeydown = (event) => {
 byId("close").onclick = close;
 byId("pause").onclick = () => {
   live.paused = !live.paused;
+  byId("paused").hidden = !live.paused;
   say(byId("pause"), live.paused ? "Resume" : "Pause");
 };
 addEventListener("keydown", (event) => {
