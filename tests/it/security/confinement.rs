@@ -69,6 +69,15 @@ async fn prefixes_bound_what_is_written_and_read() {
     let contended = api.stats(pb::StatsRequest {}).await.unwrap().into_inner().contended;
     assert_eq!(contended.iter().map(|it| &it.key).collect::<Vec<_>>(), ["d:1"]);
 
+    let browser = cluster.visitor("ann");
+    for page in ["/api/cluster", "/api/keys?kind=lock", "/api/keys?kind=lock&find=1"] {
+        let (_, answer) = browser.get(&cluster[0].address, page, "").await;
+        assert!(answer.contains("\"d:1\"") && !answer.contains("\"c:1\""), "{answer}");
+    }
+    for page in ["/api/key?key=c:1", "/api/keys?kind=stock&prefix=c"] {
+        assert_eq!(browser.get(&cluster[0].address, page, "").await.0, 403, "{page}");
+    }
+
     let ops = cluster.client("ops").await;
     denied(ops.revoke("c:1").await, outside);
     denied(ops.unset_semaphore("c:1").await, outside);
@@ -166,6 +175,11 @@ async fn a_tenant_spends_and_sees_only_its_own_quota() {
     assert!(shown.contains("holder_count: 1") && info.contains("acme"), "{shown} {info}");
     assert!(!shown.contains("bolt") && !info.contains("bolt"), "{shown} {info}");
     denied(ann.semaphore_info("gpu").tenant("bolt").await, "of the tenant \"acme\"");
+    for page in ["/api/key?key=gpu", "/api/keys?kind=semaphore"] {
+        let (_, answer) =
+            cluster.visitor("ann").get(&cluster[cluster.leader()].address, page, "").await;
+        assert!(answer.contains("\"gpu\"") && !answer.contains("bolt"), "{answer}");
+    }
     bobs.release().await.unwrap();
 
     denied(permit().tenant("bolt", None).await, "of the tenant \"acme\", not \"bolt\"");

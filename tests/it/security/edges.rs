@@ -9,7 +9,6 @@ use tenure::{Client, ErrorKind};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::roles::PAGE;
 use super::secured::{Secured, Visitor, denied, eventually};
 use crate::support::{Cluster, TENURE, cluster, free_address};
 
@@ -110,10 +109,10 @@ async fn a_foreign_page_cannot_use_a_node_on_loopback() {
     let (address, browser) = (&cluster[0].address, Visitor::default());
     let port = address.rsplit(':').next().unwrap();
     for (host, headers, status) in [
-        ("127.0.0.1", "", PAGE),
-        ("LOCALHOST", "Sec-Fetch-Site: same-origin\r\n", PAGE),
-        ("[::1]", &*format!("Origin: http://[::1]:{port}\r\n"), PAGE),
-        ("localhost", "Sec-Fetch-Site: cross-site\r\nSec-Fetch-Dest: document\r\n", PAGE),
+        ("127.0.0.1", "", 200),
+        ("LOCALHOST", "Sec-Fetch-Site: same-origin\r\n", 200),
+        ("[::1]", &*format!("Origin: http://[::1]:{port}\r\n"), 200),
+        ("localhost", "Sec-Fetch-Site: cross-site\r\nSec-Fetch-Dest: document\r\n", 200),
         ("rebound.example", "Sec-Fetch-Site: same-origin\r\n", 403),
         ("localhost.rebound.example", "", 403),
         ("localhost", "Origin: http://other.example\r\n", 403),

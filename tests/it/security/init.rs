@@ -57,7 +57,9 @@ fn a_folder_works_wherever_it_is_moved() {
     shell.ok("mv tenure-cluster/node-1 'a node'; mv tenure-cluster/clients/client me; rm -r ten*");
     let node = shell.spawn("exec tenure serve --config 'a node/tenure.toml'");
     node.says("leads");
-    shell.ok("unset TENURE_URL; tenure --config me/tenure.toml run k -- true");
+    // The command is given the credentials, and may change its folder.
+    let check = "sh -c 'cd /; tenure check k $TENURE_FENCING_TOKEN'";
+    shell.ok(&format!("unset TENURE_URL; tenure --config me/tenure.toml run k -- {check}"));
     assert!(shell.path("a node/data").is_dir());
 }
 

@@ -157,6 +157,7 @@ async fn every_rpc_takes_its_role() {
 async fn every_page_takes_a_viewer_and_no_probe_does() {
     let cluster = Secured::start(1);
     let address = &cluster[0].address;
+    cluster.ok(&format!("ready {address} --wait 60"));
     let pages = [
         "/",
         "/assets/main.js",
@@ -170,7 +171,7 @@ async fn every_page_takes_a_viewer_and_no_probe_does() {
         let expect = |status| if rank == Rank::Nobody { refusal } else { status };
         for page in pages {
             let (status, answer) = visitor.get(address, page, "").await;
-            assert_eq!(status, expect(PAGE), "{page} by {who}");
+            assert_eq!(status, expect(200), "{page} by {who}");
             // A browser must not be asked for a secret in clear.
             assert_eq!(answer.contains("www-authenticate: Basic"), status == 401);
             let post = format!("POST {page} HTTP/1.1\r\nHost: {address}\r\n");
@@ -184,18 +185,16 @@ async fn every_page_takes_a_viewer_and_no_probe_does() {
             );
         }
         for probe in ["/healthz", "/readyz"] {
-            assert_eq!(visitor.get(address, probe, "").await.0, PAGE, "{probe} by {who}");
+            assert_eq!(visitor.get(address, probe, "").await.0, 200, "{probe} by {who}");
         }
     }
     let login = format!("anyone:{}", cluster.read("clients/viewer/secret").trim());
     let login = base64::engine::general_purpose::STANDARD.encode(login);
     let browser = cluster.stranger().with(&format!("Basic {login}"));
-    assert_eq!(browser.get(address, "/", "").await.0, PAGE);
+    assert_eq!(browser.get(address, "/", "").await.0, 200);
     // A browser that is logged in sends the secret with other sites' requests too.
     assert_eq!(browser.get(address, "/", "Sec-Fetch-Site: cross-site\r\n").await.0, 403);
 }
-
-pub const PAGE: u16 = 404;
 
 #[tokio::test]
 async fn a_refusal_within_a_session_costs_nothing_else() {
