@@ -48,9 +48,11 @@ impl Results {
         self.0.insert(row, outcome);
     }
 
-    /// Whether a row broke down or saw a promise broken. A missed target is a result, not a failure.
+    /// Whether a row broke down, or a call failed. A missed target is a result, not a failure.
     pub fn has_failure(&self) -> bool {
-        self.0.values().any(|outcome| outcome.failure.is_some())
+        self.0.values().any(|outcome| {
+            outcome.failure.is_some() || outcome.figures.iter().any(|it| !it.errors.is_empty())
+        })
     }
 
     /// Every figure that has samples, with its method.

@@ -16,7 +16,7 @@ use crate::model::{Batch, Command, Error, Leadership, Reading, random_bytes};
 
 /// One entry replicates while the next is formed. More would only make batches smaller.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
-/// How long requests wait for company when no grant waits for them: releases that have been handed
+/// How long requests wait for company when their lock passes on without them: releases that have been handed
 /// over, and acquires behind a crowd. An entry for each would take the CPU from the hand-overs.
 const LINGER: Duration = Duration::from_millis(1);
 /// The time since the last entry is lost to log time at an election. So while a deadline is near,

@@ -285,3 +285,32 @@ async fn under_overload_new_claims_are_refused_and_renewals_go_first() {
     };
     assert_eq!(refusal.kind(), ErrorKind::Overloaded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_to_a_crowd_lingers_until_company_comes_or_a_moment_has_passed() {
+    let mut bench = Bench::new();
+    let mut ann = bench.peer().await;
+    ann.send(1, vec![acquire("k"); 20]).await;
+    bench.commit_all().await;
+    ann.heard().unwrap();
+    let send_in_no_time = async |ann: &Peer, first, request| {
+        ann.frames.send(Frame { first, requests: vec![request], ..Frame::default() }).unwrap();
+        for _ in 0..20 {
+            tokio::task::yield_now().await;
+        }
+    };
+    let release = |id| Request::GiveUp { claim: ClaimRef::Own(id), unused: false };
+
+    send_in_no_time(&ann, 21, release(1)).await;
+    assert!(matches!(ann.heard().unwrap()[..], [Event::Granted(2, _)]));
+    assert!(bench.proposals.is_empty());
+    send_in_no_time(&ann, 22, acquire("free")).await;
+    let both = bench.proposals.try_recv().unwrap();
+    assert_eq!(both.batch.commands.len(), 2);
+    bench.commit(both);
+
+    let sent_at = Instant::now();
+    send_in_no_time(&ann, 23, release(2)).await;
+    assert_eq!(bench.proposals.recv().await.unwrap().batch.commands.len(), 1);
+    assert!(sent_at.elapsed() <= Duration::from_millis(2), "it waited for a tick");
+}

@@ -209,6 +209,14 @@ pub async fn restart(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
     let mut figure = Figure::new("restart", title, Unit::Millis);
     let cases = [("after SIGKILL", false), ("from an empty directory", true)];
     let mut ballast = Ballast::take(lab).await?;
+    // A leader that still has all its log would send that, and not a checkpoint.
+    let has_all_its_log = |servers: &Deployment| {
+        servers.cluster().data_dir(servers.leader()).join(format!("log/{:020}.wal", 0)).exists()
+    };
+    while has_all_its_log(&ballast.servers) {
+        lab.turn(&mut figure, "filling the log", &ballast.servers, Recipe::Usual, full_load(lab))
+            .await?;
+    }
     for repeat in 0..lab.options.repeats {
         for (name, wipe) in cases {
             let follower = (ballast.servers.leader() + 1) % 3;

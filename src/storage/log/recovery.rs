@@ -13,10 +13,8 @@ use crate::storage::{LogState, damaged, files};
 /// What one file holds.
 struct Scanned {
     writes: Vec<(Place, Vec<Record>)>,
-    /// The sector after the last whole write.
-    next: u32,
-    /// The sector after the last that a torn write reached.
-    torn: u32,
+    /// The last of them.
+    last: Place,
 }
 
 impl Scanned {
@@ -47,20 +45,18 @@ fn scan(folder: &Path, file: u64) -> io::Result<Scanned> {
         next = extent.end();
     }
     // A write begins only when the one before is durable. So only the last can have holes.
-    let (mut torn, mut reach) = (next, next);
+    let mut reach = next;
     for (number, sector) in (next..).zip(&all[next as usize..]) {
         match sectors::inspect(file, number, sector) {
             Sector::Blank => {}
-            Sector::Sound(extent, _) if extent.first == next => {
-                (torn, reach) = (number + 1, extent.end());
-            }
+            Sector::Sound(extent, _) if extent.first == next => reach = extent.end(),
             _ => return Err(broken(format_args!("file {file}, at or before sector {number}"))),
         }
     }
-    if writes.is_empty() || reach as usize >= all.len() {
-        return Err(broken(format_args!("file {file} has been cut short")));
+    match writes.last() {
+        Some(&(last, _)) if (reach as usize) < all.len() => Ok(Scanned { writes, last }),
+        _ => Err(broken(format_args!("file {file} has been cut short"))),
     }
-    Ok(Scanned { writes, next, torn })
 }
 
 /// Opens or creates the log, dropping a write that a crash cut short.
@@ -74,14 +70,17 @@ pub(super) fn recover(folder: &Path) -> io::Result<(Index, Tail)> {
     if last.is_continued() {
         return Err(broken(format_args!("file {} is missing", newest + 1)));
     }
-    // A crash came between making this file and turning to it.
-    if let (1, [.., before, _]) = (last.writes.len(), &numbers[..])
-        && *before + 1 == newest
-        && let unfinished = scan(folder, *before)?
-        && !unfinished.is_continued()
+    // A crash may have come between making this file and turning to it.
+    if let (1, &[.., before, _]) = (last.writes.len(), &numbers[..])
+        && before + 1 == newest
     {
-        fs::remove_file(tail::path(folder, newest))?;
-        (newest, last) = (*before, unfinished);
+        let previous = scan(folder, before)?;
+        if previous.is_continued() {
+            tail::settle(folder, previous.last)?;
+        } else {
+            fs::remove_file(tail::path(folder, newest))?;
+            (newest, last) = (before, previous);
+        }
     }
     let oldest = last.records().rev().find_map(|record| match record {
         Record::Oldest(file) => Some(*file),
@@ -98,7 +97,7 @@ pub(super) fn recover(folder: &Path) -> io::Result<(Index, Tail)> {
         replay(&scanned, &mut index)?;
     }
     replay(&last, &mut index)?;
-    let tail = Tail::resume(folder, oldest, newest, last.next, last.torn)?;
+    let tail = Tail::resume(folder, oldest, last.last)?;
     for file in numbers.into_iter().filter(|file| *file < oldest) {
         fs::remove_file(tail::path(folder, file))?;
     }

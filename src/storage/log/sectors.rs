@@ -2,7 +2,7 @@
 //!
 //! A disk stores a sector whole or not at all, and the log only writes over zeros that are already
 //! durable. So after a power cut each sector is sound or blank, and anything else is damage. No
-//! write shares a sector with another, so none can tear what was acknowledged.
+//! write shares a sector with another, so none changes one that was acknowledged.
 
 pub(super) const SECTOR_BYTES: usize = 512;
 /// A checksum, the write's first sector, and the write's length in bytes.

@@ -27,6 +27,20 @@ pub(super) fn numbers(folder: &Path) -> io::Result<Vec<u64>> {
     Ok(files::list(folder)?.into_iter().filter_map(number).collect())
 }
 
+/// Makes a file's `last` whole write durable, and blanks what a torn one left behind it.
+///
+/// It may have been read from the page cache, and from now on Raft counts on it. It is written
+/// again, because after a failed sync Linux takes pages for clean that never reached the disk.
+pub(super) fn settle(folder: &Path, last: Place) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).write(true).open(path(folder, last.file))?;
+    let offset = last.extent.offset();
+    let mut bytes = vec![0; (file.metadata()?.len() - offset) as usize];
+    file.read_exact_at(&mut bytes[..last.extent.sectors() * SECTOR_BYTES], offset)?;
+    file.write_all_at(&bytes, offset)?;
+    file.sync_data()?;
+    Ok(file)
+}
+
 pub(super) struct Tail {
     folder: PathBuf,
     file: File,
@@ -41,22 +55,11 @@ pub(super) struct Tail {
 }
 
 impl Tail {
-    /// Goes on at the sector `next` of a file, first blanking what a torn write left up to `torn`.
-    pub fn resume(
-        folder: &Path,
-        oldest: u64,
-        number: u64,
-        next: u32,
-        torn: u32,
-    ) -> io::Result<Self> {
-        let file = OpenOptions::new().write(true).open(path(folder, number))?;
-        let offset = Extent { first: next, bytes: 0 }.offset();
-        file.write_all_at(&vec![0; torn.saturating_sub(next) as usize * SECTOR_BYTES], offset)?;
-        // What was just read may have come from the page cache of a killed process, and from now
-        // on Raft counts it as durable.
-        file.sync_data()?;
+    /// Goes on after `last`, the last whole write of the newest file.
+    pub fn resume(folder: &Path, oldest: u64, last: Place) -> io::Result<Self> {
+        let file = settle(folder, last)?;
         files::sync(folder)?;
-        let length = file.metadata()?.len();
+        let (number, next, length) = (last.file, last.extent.end(), file.metadata()?.len());
         Ok(Self { folder: folder.into(), file, number, next, length, oldest, packed: Vec::new() })
     }
 
