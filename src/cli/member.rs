@@ -42,7 +42,7 @@ pub async fn run(command: Command, context: &Context) -> Outcome {
                 None => bar.tick(),
             };
             client.add_member(id, address, show).await?;
-            (id, "has caught up, and votes.")
+            (id, "has caught up, and votes. Add it to every node's --peers, or give them --join.")
         }
         Command::Remove { id } => {
             client.remove_member(id).await?;

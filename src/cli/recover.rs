@@ -74,24 +74,25 @@ pub fn recover(args: Args, context: &Context) -> Outcome {
 }
 
 fn report(recovery: &Recovery, recovered: Recovered, context: &Context) -> Outcome {
-    let Recovered { node, cluster, pause, claims, .. } = recovered;
+    let Recovered { node, cluster, source, pause, claims, .. } = recovered;
     let dir = &recovery.dir;
     let opening = match pause {
         Duration::ZERO => "It will grant at once.".into(),
         _ => format!(
-            "It will grant nothing for its first {}, while forgotten guards expire.",
+            "It will grant nothing for its first {}, while forgotten guards expire.\n\
+             If longer leases have been taken since, run `tenure recover` on it with --pause.",
             humantime::format_duration(pause)
         ),
     };
     let text = format!(
-        "{dir:?} is now node {node}, alone in the new cluster {cluster}. Claims that still hold: {claims}.\n\
+        "{dir:?} is now node {node}, alone in the new cluster {cluster}.\n\
+         It has the state of {source}. Claims that still hold: {claims}.\n\
          {opening}\n\
-         Make sure that no node of the old cluster runs. Then start this one with\n  \
-         tenure serve --id {node} --dir {dir:?} --join\n\
-         and grow the cluster with `tenure member add`."
+         Make sure that no node of the old cluster runs. Then start this node with its usual\n\
+         settings and --join, and the others likewise on empty directories, and take those in\n\
+         with `tenure member add`."
     );
-    let json =
-        json!({ "node": node, "cluster": cluster, "pause_ms": millis(pause), "claims": claims });
+    let json = json!({ "node": node, "cluster": cluster, "source": source, "pause_ms": millis(pause), "claims": claims });
     context.output.result(json, text)?;
     Ok(0)
 }

@@ -20,8 +20,9 @@ use crate::storage::{DataDir, Storage};
 pub struct Recovery {
     /// The data directory.
     pub dir: PathBuf,
-    /// How long the cluster grants nothing once it has started. By default that is until every
-    /// guard that it may have forgotten has expired. Anything shorter waives exclusion.
+    /// How long the cluster grants nothing once it has started. By default that is the longest ttl
+    /// there can be, or the longest detached lease that the saved state has seen. Anything shorter
+    /// than a forgotten guard lasts waives exclusion.
     pub pause: Option<Duration>,
     /// New tokens are above this, whatever the clocks say.
     pub token_floor: Token,
@@ -35,6 +36,8 @@ pub struct Recovered {
     pub node: u64,
     /// The new cluster's id.
     pub cluster: String,
+    /// The cluster that the state is from, and how recent it is, for people to check.
+    pub source: String,
     /// How long it will grant nothing.
     pub pause: Duration,
     /// How many claims still hold: detached ones, and those within a minimum hold.
@@ -75,9 +78,9 @@ impl Recovery {
             let mut rebuild = load(storage.clone()).await.map_err(storage_error)?;
             let pause = self.pause.unwrap_or_else(|| rebuild.state.forgotten_guards_last());
             rebuild.state.start_anew(pause, self.token_floor)?;
-            let claims = rebuild.state.claim_count();
+            let (claims, source) = (rebuild.state.claim_count(), rebuild.source.clone());
             let cluster = rebuild.finish().await.map_err(storage_error)?;
-            Ok(Recovered { node, cluster: format!("{cluster:016x}"), pause, claims })
+            Ok(Recovered { node, cluster: format!("{cluster:016x}"), source, pause, claims })
         });
         storage.close();
         outcome

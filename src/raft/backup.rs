@@ -1,6 +1,7 @@
-//! Backups: a line that names the format, the state's records, and a digest of both.
+//! Backups: a line that names the format, one for the source, the records, and a digest of all.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
@@ -22,14 +23,13 @@ impl Replica {
             Error::new(model::ErrorKind::Overloaded, message)
         })?;
         let state = self.machine.freeze();
+        let cluster = self.disk.identity().cluster.unwrap_or_default();
+        let now = humantime::format_rfc3339_seconds(SystemTime::now().max(UNIX_EPOCH));
+        let preamble = format!("{MAGIC}{FORMAT}\ncluster {cluster:016x} at {now}\n");
         // The turn goes with the job, which runs on even if the caller gives up.
         let packed = offload(&self.disk.storage, move |_| {
             let mut bytes = Vec::new();
-            checkpoint::seal(
-                format!("{MAGIC}{FORMAT}\n").into_bytes(),
-                state.records(),
-                &mut bytes,
-            )?;
+            checkpoint::seal(preamble.into_bytes(), state.records(), &mut bytes)?;
             Ok((Bytes::from(bytes), turn))
         });
         let (rest, turn) = packed.await.map_err(|error| Error::unavailable(error.to_string()))?;
@@ -42,8 +42,8 @@ impl Replica {
     }
 }
 
-/// The state in a backup. Slow.
-pub(super) fn read(backup: impl Read) -> io::Result<State> {
+/// The state in a backup, and which cluster it is from and when. Slow.
+pub(super) fn read(backup: impl Read) -> io::Result<(State, String)> {
     let refuse = |why: &str| io::Error::new(ErrorKind::InvalidData, why);
     let (mut backup, mut bytes) = (BufReader::new(backup.take(CHECKPOINT_BYTES_MAX)), Vec::new());
     let preamble = backup.by_ref().take(32).read_until(b'\n', &mut bytes)?;
@@ -57,9 +57,12 @@ pub(super) fn read(backup: impl Read) -> io::Result<State> {
         }
         _ => return Err(refuse("it is not a backup that `tenure backup` wrote")),
     }
+    let records = preamble + backup.by_ref().take(128).read_until(b'\n', &mut bytes)?;
+    let source = bytes[preamble..].trim_ascii().escape_ascii().to_string();
     backup.read_to_end(&mut bytes)?;
-    let records = checkpoint::unseal(&bytes).and_then(|body| body.get(preamble..));
-    checkpoint::decode_records(records.ok_or_else(|| {
-        refuse("the backup does not match its checksum, so it is truncated or damaged")
-    })?)
+    let records =
+        checkpoint::unseal(&bytes).and_then(|body| body.get(records..)).ok_or_else(|| {
+            refuse("the backup does not match its checksum, so it is truncated or damaged")
+        })?;
+    Ok((checkpoint::decode_records(records)?, source))
 }

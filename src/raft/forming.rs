@@ -3,22 +3,39 @@
 //! The peer with the lowest id founds it, once every peer has answered that it is in no cluster. A
 //! majority would not do: two emptied nodes could then start afresh while the third, cut off, still
 //! had clients holding locks. The others join when the founder first addresses them.
+//!
+//! A cluster that has grown has members that its founders' settings do not name. So a node that
+//! any cluster has called on does not found another.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::Instant;
 
+use super::peers::{Addressee, BUDGET_MIN};
 use super::{Member, Raft, Replica, metrics};
 use crate::service::Leader;
 use crate::storage::Identity;
-use crate::wire::pb::peer::Introduction;
+use crate::wire::pb::peer::peer_client::PeerClient;
+use crate::wire::pb::peer::{IntroduceRequest, Introduction};
 
 const ROUND: Duration = Duration::from_millis(50);
 /// Peers seldom start together, so say what is awaited only after this many rounds.
 const QUIET_ROUNDS: u32 = 20;
 const FOREIGN_CHECK: Duration = Duration::from_secs(1);
+
+/// A founder gives the members of an older cluster this long to call. They try every 200 ms.
+const LISTEN_FIRST: Duration = Duration::from_millis(500);
+
+/// What is to become of an empty directory. The first to say so decides it for this run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    /// A member of some cluster has called at this address.
+    Expected,
+    Founding,
+}
 
 impl Replica {
     /// Ties the directory to `cluster` for good, unless it is in one already.
@@ -28,7 +45,7 @@ impl Replica {
 
     /// Returns once the directory is in a cluster.
     pub(super) async fn form(&self, raft: &Raft) -> io::Result<()> {
-        let (mut rounds, mut told) = (0, String::new());
+        let (mut rounds, mut told, began) = (0, String::new(), Instant::now());
         loop {
             // A cluster takes its founder's directory id, so one that crashed half way can tell.
             let Identity { node, directory, cluster, .. } = self.disk.identity();
@@ -38,11 +55,20 @@ impl Replica {
             }
             let founders = if self.settings.joins {
                 Err("it waits to be taken in, by `tenure member add` if it is new".into())
+            } else if cluster.is_none() && self.fate.get() == Some(&Fate::Expected) {
+                Err("a cluster has called on it, and takes it back if a majority is up; a new \
+                     node needs `tenure member add`. If that cluster is gone for good, restart this node"
+                    .into())
             } else {
                 self.founders().await
             };
             match founders {
-                Ok(members) if self.settings.peers.keys().next() == Some(&node) => {
+                Ok(members) if members.len() > 1 && began.elapsed() < LISTEN_FIRST => {}
+                Ok(members)
+                    if self.settings.peers.keys().next() == Some(&node)
+                        && (cluster.is_some()
+                            || *self.fate.get_or_init(|| Fate::Founding) == Fate::Founding) =>
+                {
                     if self.join(directory).await?.cluster == Some(directory) {
                         tracing::info!("founding cluster {directory:016x}");
                         raft.initialize(members).await.map_err(io::Error::other)?;
@@ -98,13 +124,21 @@ impl Replica {
         let mut told = String::new();
         while metrics(raft).membership_config.nodes().count() == 1 {
             let (node, ours) = (self.settings.id, self.disk.identity().cluster);
-            let obstacle = self.ask_configured().await.into_iter().find_map(|(peer, there)| {
+            let others = self.settings.peers.iter().filter(|(id, _)| **id != node);
+            // Asked in the cluster's name, those that are empty found none afterwards.
+            let answers = join_all(others.map(|(id, address)| async move {
+                let to = Addressee { cluster: ours.unwrap_or_default(), directory: 0 };
+                let request = to.request(IntroduceRequest {});
+                let ask = |mut peer: PeerClient<_>| async move { peer.introduce(request).await };
+                ((id, address), self.peers.call(address, BUDGET_MIN, ask).await.ok())
+            }));
+            let obstacle = answers.await.into_iter().find_map(|((id, address), there)| {
                 let fault = match there {
                     None => "does not answer",
                     Some(it) if it.cluster.is_some() && it.cluster != ours => "is in another",
                     Some(_) => return None,
                 };
-                Some(format!("node {} at {} {fault}", peer.id, peer.address))
+                Some(format!("node {id} at {address} {fault}"))
             });
             let Some(obstacle) = obstacle else { return };
             if obstacle != told {

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::checkpoint::{self, Source};
+use super::forming::Fate;
 use super::peers::Addressee;
 use super::{Raft, Replica, Snapshot, convert};
 use crate::model::limits::{CHECKPOINT_BYTES_MAX, MESSAGE_BYTES_MAX};
@@ -45,6 +46,7 @@ impl Replica {
         let to = to.ok_or_else(|| invalid("the call names no cluster and directory"))?;
         let (raft, mut identity) = (self.raft().map_err(unavailable)?, self.disk.identity());
         let node = identity.node;
+        _ = self.fate.set(Fate::Expected);
         if to.directory != identity.directory {
             return Err(Status::failed_precondition(format!("node {node} has another directory")));
         }
@@ -82,12 +84,16 @@ impl Drop for Tripwire {
 impl Peer for Replica {
     type AppendStream = BoxStream<'static, Result<pb::AppendResponse, Status>>;
 
-    async fn introduce(&self, _: Request<pb::IntroduceRequest>) -> Reply<pb::Introduction> {
+    async fn introduce(&self, request: Request<pb::IntroduceRequest>) -> Reply<pb::Introduction> {
+        if Addressee::of(&request).is_some() {
+            _ = self.fate.set(Fate::Expected);
+        }
         let identity = self.disk.identity();
+        let founded = (self.fate.get() == Some(&Fate::Founding)).then_some(identity.directory);
         Ok(Response::new(pb::Introduction {
             id: identity.node,
             directory: identity.directory,
-            cluster: identity.cluster,
+            cluster: identity.cluster.or(founded),
             peers: self.settings.peers.keys().copied().collect(),
             in_service: self.raft().is_ok(),
             digests: self.digests.latest().into_iter().collect(),

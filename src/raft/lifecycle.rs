@@ -74,6 +74,7 @@ impl Replica {
             leader: watch::Sender::new(Leader::Unknown),
             digests: Digests::new(storage),
             cut_off: Arc::default(),
+            fate: Default::default(),
             backups: Arc::new(Semaphore::new(BACKUPS_MAX)),
         });
         if replica.disk.identity().diverged {

@@ -27,7 +27,7 @@ mod state_machine;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -142,6 +142,7 @@ pub(crate) struct Replica {
     /// Signalled when a stream from a leader breaks off.
     cut_off: Arc<Notify>,
     backups: Arc<Semaphore>,
+    fate: OnceLock<forming::Fate>,
 }
 
 impl Replica {

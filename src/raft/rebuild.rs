@@ -20,6 +20,8 @@ pub(crate) struct Rebuild {
     disk: Arc<Disk>,
     checkpoints: Arc<Checkpoints>,
     pub state: State,
+    /// Where the state is from, for people.
+    pub source: String,
 }
 
 fn refuse(why: &str) -> io::Error {
@@ -42,13 +44,13 @@ impl Rebuild {
         backup: impl Read,
     ) -> io::Result<Self> {
         // First, so that a bad backup leaves no directory behind.
-        let state = backup::read(backup)?;
+        let (state, source) = backup::read(backup)?;
         let disk = Disk::open(storage, node).await?;
         if disk.identity().cluster.is_some() {
             return Err(refuse("the directory holds a node's data; pass an empty --dir"));
         }
         let (checkpoints, ..) = Checkpoints::recover(disk.clone()).await?;
-        Ok(Self { disk, checkpoints, state })
+        Ok(Self { disk, checkpoints, state, source })
     }
 
     /// All that `storage` holds, committed or not: its lost peers may have committed any of it.
@@ -76,12 +78,14 @@ impl Rebuild {
         if next == 0 {
             return Err(refuse("the directory holds no state; recover another node's"));
         }
-        Ok(Self { disk, checkpoints, state })
+        let cluster = disk.identity().cluster.unwrap_or_default();
+        let source = format!("cluster {cluster:016x} at entry {}", next - 1);
+        Ok(Self { disk, checkpoints, state, source })
     }
 
     /// Makes the state the directory's, and returns the new cluster's id.
     pub async fn finish(self) -> io::Result<u64> {
-        let Self { disk, checkpoints, state } = self;
+        let Self { disk, checkpoints, state, .. } = self;
         // With new ids, the old cluster's nodes and this one refuse each other.
         let directory = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
         let mut identity = disk.identity();

@@ -30,7 +30,7 @@ impl State {
         Ok(())
     }
 
-    /// Refuses to grant or extend while a forgotten guard may still hold.
+    /// Refuses to grant, extend or sell while a forgotten guard may hold, and stock is recounted.
     pub(super) fn check_open(&self) -> Result<()> {
         if self.clock.closed_until_us <= self.clock.now_us {
             return Ok(());

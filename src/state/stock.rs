@@ -189,6 +189,9 @@ fn change(level: &StockLevel, what: Happened, reservation: Option<&Name>) -> Cha
 
 impl State {
     pub(super) fn write_stock(&mut self, write: StockWrite, out: &mut Output) -> Result<Reply> {
+        if matches!(write, StockWrite::Subtract(_) | StockWrite::Reserve { .. }) {
+            self.check_open()?;
+        }
         match write {
             StockWrite::Add(items) => self.stock.restock(cart(items), u64::saturating_add, out),
             StockWrite::Set(items) => self.stock.restock(cart(items), |_, quantity| quantity, out),

@@ -158,15 +158,35 @@ fn a_node_that_would_found_a_second_cluster_neither_grows_nor_restarts_with_peer
 
     let cluster = shell.cluster.as_mut().unwrap();
     cluster[0].terminate();
-    cluster[0].command.arg("--join");
+    let advertised = cluster[0].address.replace("127.0.0.1", "localhost");
+    cluster[0].command.args(["--join", "--advertise", &advertised]);
     cluster[0].start();
     cluster.leader();
     shell.ok(&add);
     assert_eq!(voters(&shell), [1, 2]);
+    shell.ok("tenure member lead 2");
+    assert_eq!(shell.json("tenure status --json")["members"][0]["address"], advertised);
 
     let cluster = shell.cluster.as_mut().unwrap();
     cluster[1].terminate();
     let dir = cluster.dir().join("2");
     let alone = format!("tenure serve --id 2 --listen {joiner} --dir {}", dir.display());
     shell.fails(&alone, 2, "pass --peers or --join");
+}
+
+#[test]
+fn emptied_founders_found_no_second_cluster_beside_a_later_member() {
+    let mut shell = Shell::with_cluster(2);
+    let joiner = serve(shell.cluster.as_mut().unwrap(), "3", "--id 3 --join");
+    shell.ok(&format!("tenure member add 3 {joiner} && tenure member lead 3"));
+    let cluster = shell.cluster.as_mut().unwrap();
+    for founder in 0..2 {
+        cluster[founder].kill();
+    }
+    for founder in 0..2 {
+        std::fs::remove_dir_all(cluster.data_dir(founder)).unwrap();
+        cluster[founder].start();
+    }
+    wait_for("it to say why", || cluster[0].log().contains("has called on it").then_some(()));
+    assert_eq!(cluster.status(), None);
 }

@@ -46,6 +46,7 @@ fn a_backup_is_restored_and_grown_with_its_data_and_rising_tokens() {
     let restored = shell.json(&format!("{restore} --no-wait --token-floor {floor}"));
     assert_eq!(restored["claims"], 1);
     assert_ne!(restored["cluster"], old["cluster"]);
+    assert!(restored["source"].as_str().unwrap().contains(old["cluster"].as_str().unwrap()));
     shell.fails(&restore, 2, "pass an empty --dir");
 
     let first = serve(&mut new, "7", "--id 7 --join");
@@ -89,6 +90,9 @@ async fn a_restored_cluster_grants_nothing_while_a_forgotten_guard_may_hold() {
         assert!(refusal.to_string().contains("grants nothing for another 5h"), "{refusal}");
         client.semaphore("permits", 1).await.unwrap_err();
         client.extend(kept.handle(), HOUR).await.unwrap_err();
+        client.stock().set([("recounted", 1)]).await.unwrap();
+        let sale = client.stock().reserve([("recounted", 1)]).await;
+        assert_eq!(sale.unwrap_err().kind(), ErrorKind::Unavailable);
         assert!(forgotten.is_held());
         new.shutdown().await.unwrap();
     }
