@@ -140,9 +140,11 @@ impl Ephemerals {
         let paths: Vec<_> = paths.collect();
         // A multi does not tell the zxid that it was given. The entries are read after the counts,
         // so that an only child is known to be ours.
-        let read =
-            tokio::try_join!(biased; self.tree.counts(&directories), self.tree.get_all(&paths));
-        let (counts, nodes) = read.unwrap_or_default();
+        let (counts, nodes) =
+            tokio::join!(biased; self.tree.counts(&directories), self.tree.get_all(&paths));
+        // One directory that may not be read is for its own claim to find out, not for all.
+        let counts = counts.unwrap_or_else(|_| vec![None; directories.len()]);
+        let nodes = nodes.unwrap_or_default();
         let alone = |count| (count == Some(1)).then(|| Line { total: 1, ..Line::default() });
         let joined = nodes.into_iter().zip(counts).filter_map(|(own, n)| Some((own?, alone(n))));
         // Whatever has gone wrong since the write, the entries must be recovered.
@@ -193,7 +195,8 @@ impl Writer for Ephemerals {
         let found = self.find(ticket).await?;
         // The leader refuses a join that is still on its way from the old connection, unless an
         // equally late attempt to reconnect has just moved the session back to that server.
-        if found.is_empty() {
+        // It may even land between the listings of two directories.
+        if found.len() < ticket.places.len() {
             let since = Instant::now();
             self.strays.lock().extend(ticket.places.iter().map(|place| Stray {
                 directory: place.directory.clone(),
