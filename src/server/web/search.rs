@@ -3,6 +3,7 @@
 
 use std::future::ready;
 
+use crate::model::limits::SHOWN_CLAIMS_MAX;
 use crate::model::{Answer, ClaimInfo, Freshness, Key, KeyInfo, Kind, Name, Query, Result};
 use crate::server::Caller;
 use crate::service::Service;
@@ -60,7 +61,9 @@ impl Search {
                 let mut is_match = is_eligible && self.matches(&info);
                 if is_eligible && !is_match && is_abridged(&info) {
                     let shown = show(service, caller, info.key.clone()).await?;
-                    reads += shown.iter().map(|it| claims(it).count()).sum::<usize>();
+                    // Other tenants' claims were read too, before they were left out.
+                    let read = |it: &KeyInfo| (it.holder_count + it.waiter_count) as usize;
+                    reads += shown.iter().map(read).sum::<usize>().min(2 * SHOWN_CLAIMS_MAX);
                     is_match = shown.iter().any(|it| it.kind == self.kind && self.matches(it));
                     tokio::task::yield_now().await;
                 }
