@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use config::{Value, ValueKind};
 
-use super::{parse, scalar_text, unknown};
+use super::text::{parse, scalar_text, unknown};
 use crate::model::{Error, Result};
 use crate::server::access::{Credential, Identities, Identity, Role};
 use crate::wire::tls::Contents;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use config::{Value, ValueKind};
 
-use super::{Config, parse_whole, variable};
+use super::Config;
+use super::text::{parse_whole, variable};
 use crate::client::{Client, ClientBuilder, Fallback};
 use crate::guarded::Registry;
 use crate::model::limits::WAIT_DEFAULT;
