@@ -7,6 +7,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
+use futures_util::FutureExt;
 use tenure::Result;
 
 use crate::call::{Call, Work, lock};
@@ -60,7 +61,9 @@ impl<T> Lender<T> {
             let Some(work) = work.upgrade() else { continue };
             let mut work = lock(&work);
             if let Some(future) = &mut work.future {
-                *future = Box::pin(ready(otherwise()));
+                // What has come about is still told: a loss, above all.
+                let outcome = future.now_or_never().unwrap_or_else(otherwise);
+                *future = Box::pin(ready(outcome));
                 work.waker.take().into_iter().for_each(Waker::wake);
             }
         }

@@ -182,17 +182,23 @@ def redis_cluster(fleet: Fleet, tls: bool) -> Server:
     return node
 
 
-def etcd(fleet: Fleet, tls: bool) -> Server:
-    port, peer = free_port(), f"http://127.0.0.1:{free_port()}"
-    url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
-    flags = [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
-    flags += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
-    if tls:
-        flags += [f"--{name}-file={fleet.dir}/{name}.pem" for name in ("cert", "key")]
-        flags += [f"--trusted-ca-file={fleet.dir}/ca.pem", "--client-cert-auth"]
-    server = fleet.add(port, "etcd", f"--initial-cluster=default={peer}", *flags)
-    wait_until("etcd", lambda: "ready to serve client requests" in server.log())
-    return server
+def etcd(fleet: Fleet, size: int, tls: bool = False) -> list[Server]:
+    peers = {f"etcd-{index}": f"http://127.0.0.1:{free_port()}" for index in range(size)}
+    members = ",".join(f"{name}={peer}" for name, peer in peers.items())
+    servers = []
+    for name, peer in peers.items():
+        port = free_port()
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+        flags = [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
+        flags += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
+        if tls:
+            flags += [f"--{file}-file={fleet.dir}/{file}.pem" for file in ("cert", "key")]
+            flags += [f"--trusted-ca-file={fleet.dir}/ca.pem", "--client-cert-auth"]
+        servers.append(
+            fleet.add(port, "etcd", f"--name={name}", f"--initial-cluster={members}", *flags)
+        )
+    wait_until("etcd", lambda: all("ready to serve client requests" in it.log() for it in servers))
+    return servers
 
 
 def zookeeper(fleet: Fleet, size: int) -> list[Server]:

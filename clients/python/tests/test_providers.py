@@ -21,7 +21,7 @@ def url_of(scheme, fleet):
         case "zookeeper", _:
             place = servers.addresses(servers.zookeeper(fleet, 1))
         case "etcd" | "etcds", _:
-            place = servers.etcd(fleet, tls).address
+            place = servers.addresses(servers.etcd(fleet, 1, tls))
         case _, "sentinel":
             place = f"{servers.redis_sentinel(fleet, tls).address}/main"
         case _, "cluster":

@@ -1,6 +1,9 @@
 import asyncio
+import contextlib
 import contextvars
 import inspect
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -58,6 +61,27 @@ def test_bodies_side_by_side_under_one_owner_exclude_each_other(client, pool):
         owner = tenure.Owner.current()
         with client.lock("b"):
             assert not pool.submit(owner.call, can_take, client, "b").result()
+
+
+def test_a_generator_re_enters_but_lends_its_owner_only_as_a_context_manager(client):
+    def steps(key):
+        with client.lock(key):
+            yield can_take(client, key)
+            yield can_take(client, key)
+
+    first, second = steps("a"), steps("b")
+    assert [next(first), next(second), next(first), next(second)] == [True] * 4
+    assert not can_take(client, "a")
+    assert not can_take(client, "b")
+    assert list(first) == list(second) == []
+
+    @contextlib.contextmanager
+    def holding():
+        with client.lock("c"):
+            yield
+
+    with holding():
+        assert can_take(client, "c")
 
 
 def test_an_explicit_owner_keeps_a_key_until_its_last_guard_goes(client):
@@ -164,15 +188,38 @@ def test_a_decorator_refuses_what_it_could_not_protect(client):
         client.locked("k:{oder.id}")(lambda order: None)
     with pytest.raises(TypeError, match="timeout"):
         client.locked("k", timeout=1)
-    with pytest.raises(TypeError, match="yield after the release"):
-        client.locked("k")(generator)
+    for lazy in generator, contextlib.contextmanager(generator):
+        with pytest.raises(TypeError, match="yield after the release"):
+            client.locked("k")(lazy)
     with pytest.raises(TypeError, match="run after the release"):
         client.locked("k")(lambda: coroutine())()
     with pytest.raises(TypeError, match="above"):
         client.locked("k")(staticmethod(len))
-    for nameless in object(), Order(1).__eq__:
-        with pytest.raises(tenure.Invalid, match="no text to put in a key"):
-            client.locked("k:{order}")(lambda order: None)(nameless)
+    for nameless in object(), Order(1).__eq__, [object()], Order(object()), ({"a", "b"},):
+        for template in "k:{order}", "k:{order!s}", "k:{order!r}":
+            with pytest.raises(tenure.Invalid, match="no text to put in a key"):
+                client.locked(template)(lambda order: None)(nameless)
+
+
+SCRIPT = """
+import multiprocessing, tenure
+client = tenure.Client("local://")
+
+@client.locked()
+def job():
+    return next(client.list()).key
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(job(), pool.apply(job))
+"""
+
+
+@pytest.mark.parametrize("how", [["jobs.py"], ["-m", "jobs"]])
+def test_a_scripts_default_key_is_the_same_however_it_is_run(tmp_path, how):
+    (tmp_path / "jobs.py").write_text(SCRIPT)
+    keys = subprocess.check_output([sys.executable, *how], cwd=tmp_path, text=True)
+    assert keys.split() == ["jobs.job", "jobs.job"]
 
 
 def test_a_decorator_without_parentheses_is_refused(client):

@@ -6,7 +6,9 @@ import functools
 import inspect
 import re
 import string
+import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ._claim import Claim
@@ -17,14 +19,42 @@ F = TypeVar("F", bound=Callable[..., Any])
 Keys = str | Iterable[str] | Callable[..., str | Iterable[str]]
 
 
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+
+
+def _varies(value: object) -> bool:
+    """Whether its text differs between processes, so that a key with it would exclude nobody."""
+    if isinstance(value, str | int):
+        return False
+    if isinstance(value, dict):
+        return any(map(_varies, value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(_varies, value))
+    is_unordered = isinstance(value, set | frozenset)
+    return is_unordered or inspect.isroutine(value) or bool(_ADDRESS.search(format(value)))
+
+
 class _Formatter(string.Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        # Such text holds an address, which differs between processes: the key would exclude nobody.
-        kind = type(value)
-        methods = ("__format__", "__str__", "__repr__")
-        if inspect.isroutine(value) or all(getattr(kind, m) is getattr(object, m) for m in methods):
-            raise Invalid(f"a {kind.__name__} has no text to put in a key; name one of its fields")
-        return format(value, format_spec)
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        converted = super().convert_field(value, conversion)
+        if _varies(value) or (conversion and not isinstance(value, str) and _ADDRESS.search(converted)):
+            raise Invalid(
+                f"a {type(value).__name__} has no text to put in a key that is the same in every "
+                "process; name one of its fields, or make the key with a function"
+            )
+        return converted
+
+
+def _default_key(function: Callable[..., Any]) -> str:
+    """A script's functions have the names that they would have if it were imported."""
+    module = function.__module__
+    if module in ("__main__", "__mp_main__"):
+        script = sys.modules[module]
+        if script.__spec__ is not None:
+            module = script.__spec__.name
+        elif path := getattr(script, "__file__", None):
+            module = Path(path).stem
+    return f"{module}.{function.__qualname__}"
 
 
 _FORMATTER = _Formatter()
@@ -48,7 +78,7 @@ class Arguments:
 
     def keys(self, keys: Keys | None) -> list[str]:
         if keys is None:
-            return [f"{self._function.__module__}.{self._function.__qualname__}"]
+            return [_default_key(self._function)]
         if not callable(keys) and not isinstance(keys, str):
             return [self.text(key) for key in keys]
         made = self.value(keys)
@@ -73,7 +103,9 @@ def decorator(
             raise TypeError(f"put @{type(function).__name__} above the lock's decorator")
         if not callable(function):
             raise TypeError("the lock's decorator needs parentheses, as in @client.locked()")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        # `contextmanager` hides a generator behind a plain function.
+        inner = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError(f"{function!r} would yield after the release; use `with` inside it")
         for template in texts:
             _check_template(template, function)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 from . import _native
@@ -24,32 +27,64 @@ def runner() -> object:
     return _native.pid(), running
 
 
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _generator() -> FrameType | None:
+    """The innermost generator that is running, other than those that `contextmanager` enters."""
+    for frame in _frames():
+        code, driver = frame.f_code, frame.f_back
+        if (
+            code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+            and (driver is None or driver.f_code.co_name not in ("__enter__", "__aenter__"))
+        ):
+            return frame
+    return None
+
+
 class Scope:
     """The body of a `with` or of a locked function, from its making until `end`.
 
     Tasks, `to_thread` and forks copy the context, and must not pass for the owner. So a scope
-    counts only for the runner that began it.
+    counts only for the runner that began it. A generator that yields inside one leaves its runner
+    to other work, such as a pool's next job, so its scope counts only while it runs.
     """
 
-    __slots__ = ("guard", "outer", "owner", "runner")
+    __slots__ = ("generator", "guard", "outer", "owner", "runner")
 
     def __init__(self, owner: _native.Owner | None, guard: object = None) -> None:
-        self.outer: Scope | None = Scope.running()
-        self.owner: _native.Owner | None = owner or (self.outer.owner if self.outer else None)
-        self.guard: object = guard or (self.outer.guard if self.outer else None)
-        self.runner = runner()
+        around = Scope.running()
+        self.outer: Scope | None = next(Scope._open(), None)
+        self.owner: _native.Owner | None = owner or (around.owner if around else None)
+        self.guard: object = guard or (around.guard if around else None)
+        self.runner, self.generator = runner(), _generator()
         _INNERMOST.set(self)
 
     @staticmethod
-    def running() -> Scope | None:
+    def _open() -> Iterator[Scope]:
+        """This runner's scopes that have not ended, from the innermost."""
         scope = _INNERMOST.get()
-        while scope is not None and scope.runner is None:
+        while scope is not None:
+            if scope.runner is not None:
+                if scope.runner != runner():
+                    return
+                yield scope
             scope = scope.outer
-        return scope if scope is not None and scope.runner == runner() else None
+
+    @staticmethod
+    def running() -> Scope | None:
+        for scope in Scope._open():
+            if scope.generator is None or scope.generator in _frames():
+                return scope
+        return None
 
     def end(self) -> None:
         # A generator may end it in another context than it began in, which a reset would refuse.
-        self.runner = self.owner = self.guard = None
+        self.runner = self.owner = self.guard = self.generator = None
         if _INNERMOST.get() is self:
             _INNERMOST.set(self.outer)
 
