@@ -7,6 +7,7 @@ mod fleet;
 mod port;
 mod proxy;
 pub mod redis;
+pub mod sql;
 pub mod zookeeper;
 
 use std::time::{Duration, Instant};
