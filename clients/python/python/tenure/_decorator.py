@@ -22,22 +22,23 @@ Keys = str | Iterable[str] | Callable[..., str | Iterable[str]]
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
-def _varies(value: object) -> bool:
+def _has_set(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_set, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, set | frozenset)
+
+
+def _varies(value: object, shown: object) -> bool:
     """Whether its text differs between processes, so that a key with it would exclude nobody."""
     if isinstance(value, str | int):
         return False
-    if isinstance(value, dict):
-        return any(map(_varies, value.items()))
-    if isinstance(value, list | tuple):
-        return any(map(_varies, value))
-    is_unordered = isinstance(value, set | frozenset)
-    return is_unordered or inspect.isroutine(value) or bool(_ADDRESS.search(format(value)))
+    return _has_set(value) or inspect.isroutine(value) or bool(_ADDRESS.search(format(shown)))
 
 
 class _Formatter(string.Formatter):
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         converted = super().convert_field(value, conversion)
-        if _varies(value) or (conversion and not isinstance(value, str) and _ADDRESS.search(converted)):
+        if _varies(value, converted):
             raise Invalid(
                 f"a {type(value).__name__} has no text to put in a key that is the same in every "
                 "process; name one of its fields, or make the key with a function"

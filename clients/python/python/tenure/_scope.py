@@ -37,12 +37,10 @@ def _frames() -> Iterator[FrameType]:
 def _generator() -> FrameType | None:
     """The innermost generator that is running, other than those that `contextmanager` enters."""
     for frame in _frames():
-        code, driver = frame.f_code, frame.f_back
-        if (
-            code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
-            and (driver is None or driver.f_code.co_name not in ("__enter__", "__aenter__"))
-        ):
-            return frame
+        if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+            driver = frame.f_back
+            if driver is None or driver.f_code.co_name not in ("__enter__", "__aenter__"):
+                return frame
     return None
 
 
