@@ -70,9 +70,10 @@ impl Front {
     }
 
     async fn catch_up(&self) -> Result<()> {
-        tokio::time::timeout(PATIENCE, self.service.log.catch_up())
-            .await
-            .map_err(|_| no_quorum())?
+        // A holder that was told early must find itself, and not the one before it.
+        let Service { machine, log, .. } = &self.service;
+        let both = async { tokio::join!(log.catch_up(), machine.hand_overs_applied()).0 };
+        tokio::time::timeout(PATIENCE, both).await.map_err(|_| no_quorum())?
     }
 
     fn own_status(&self, quorum: bool) -> Status {

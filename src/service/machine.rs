@@ -22,6 +22,8 @@ struct Shared {
     core: Mutex<Core>,
     /// Wakes the proposer.
     queued: Notify,
+    /// Wakes readers that wait for an entry.
+    applied: Notify,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ impl Machine {
             office.hand_over.settle(state, &mut events);
             office.routes.deliver(&mut events);
             office.events = events;
+            self.0.applied.notify_waiters();
         }
         if let Some(changes) = output.changes {
             watchers.deliver(changes);
@@ -82,6 +85,22 @@ impl Machine {
         let replaced = std::mem::replace(&mut core.state, state);
         drop(core);
         drop(replaced);
+    }
+
+    /// Resolves once the state shows the early hand-overs that have been made so far.
+    pub(super) async fn hand_overs_applied(&self) {
+        let mut told: Vec<_> =
+            self.lock().office.iter().flat_map(|it| it.hand_over.told()).collect();
+        while !told.is_empty() {
+            let applied = self.0.applied.notified();
+            {
+                let Some(office) = &self.lock().office else { return };
+                told.retain(|token| office.hand_over.has_told(*token));
+            }
+            if !told.is_empty() {
+                applied.await;
+            }
+        }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Core> {

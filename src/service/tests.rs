@@ -1,6 +1,6 @@
 //! The service over a log that commits only when a test says so. Time is paused.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -27,6 +27,7 @@ struct Proposal {
 struct HeldLog {
     leader: watch::Sender<Leader>,
     proposals: mpsc::UnboundedSender<Proposal>,
+    has_majority: AtomicBool,
 }
 
 #[async_trait]
@@ -45,9 +46,12 @@ impl Log for HeldLog {
         Box::pin(async { outcome.await.map_err(|_| Error::unavailable("discarded")) })
     }
 
-    /// No majority ever answers.
     async fn catch_up(&self) -> Result<()> {
-        std::future::pending().await
+        if self.has_majority.load(Ordering::Relaxed) {
+            Ok(())
+        } else {
+            std::future::pending().await
+        }
     }
 
     fn status(&self) -> Status {
@@ -99,8 +103,11 @@ fn acquire(key: &str) -> Request {
 impl Bench {
     fn new() -> Self {
         let (send, proposals) = mpsc::unbounded_channel();
-        let log =
-            Arc::new(HeldLog { leader: watch::Sender::new(Leader::Me(FIRST)), proposals: send });
+        let log = Arc::new(HeldLog {
+            leader: watch::Sender::new(Leader::Me(FIRST)),
+            proposals: send,
+            has_majority: false.into(),
+        });
         let clock = Arc::new(PausedClock(Instant::now()));
         let (service, run) = Service::new(Machine::default(), log.clone(), clock.clone());
         tokio::spawn(run);
@@ -210,6 +217,25 @@ async fn a_committed_waiter_is_told_when_the_release_is_received() {
     // Cy's claim is not committed, so its place is not yet a fact.
     bob.send(2, vec![release]).await;
     assert_eq!(cy.heard(), Ok(vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_after_an_early_hand_over_shows_the_new_holder() {
+    let mut bench = Bench::new();
+    bench.log.has_majority.store(true, Ordering::Relaxed);
+    let (ann, mut bob) = (bench.peer().await, bench.peer().await);
+    ann.send(1, vec![acquire("k")]).await;
+    bob.send(1, vec![acquire("k")]).await;
+    bench.commit_all().await;
+    ann.send(2, vec![Request::GiveUp { claim: ClaimRef::Own(1), unused: false }]).await;
+    let Some(Event::Granted(_, grant)) = bob.heard().unwrap().pop() else { panic!("not told") };
+
+    let link = bench.service.link();
+    let show = link.query(Query::Show(Key::new("k").unwrap()), Freshness::Current);
+    let (Ok(Answer::Keys(keys)), ()) = tokio::join!(show, bench.commit_all()) else {
+        panic!("no answer")
+    };
+    assert_eq!(keys[0].holders[0].token, grant.token);
 }
 
 #[tokio::test(start_paused = true)]

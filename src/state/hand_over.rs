@@ -69,6 +69,16 @@ impl HandOver {
         self.tell(state, cleared, grants);
     }
 
+    /// The waiters that have been told, and that the state does not yet show as holders.
+    pub fn told(&self) -> impl Iterator<Item = Token> {
+        self.told.keys().copied()
+    }
+
+    /// Whether `token` is one of [those](Self::told).
+    pub fn has_told(&self, token: Token) -> bool {
+        self.told.contains_key(&token)
+    }
+
     fn tell(
         &mut self,
         state: &State,
