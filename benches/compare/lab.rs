@@ -131,7 +131,7 @@ impl<'a> Lab<'a> {
         self.settle().await;
         let cpu = || [cpu_time(servers.pids()), cpu_time([std::process::id()])];
         let before = cpu();
-        let duration = self.options.seconds;
+        let duration = self.options.seconds * load.stretch;
         let driven = crew.drive(duration, |_, _| {}).await;
         let (mut measured, after) = (driven.with_context(|| name.to_owned())?, cpu());
         if measured.cycles == 0 {

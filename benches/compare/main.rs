@@ -5,6 +5,7 @@
 mod chart;
 mod check;
 mod figure;
+mod hogs;
 mod lab;
 #[path = "../../src/cli/bench/load.rs"]
 mod load;

@@ -1,7 +1,7 @@
 //! The one error type.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +96,13 @@ impl Error {
     /// An error of `kind`. The message says what failed, why, and the next step if there is one.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Parts { kind, message: message.into(), blocker: None, shortage: None }))
+    }
+
+    /// The refusal of a cluster that is short of time, as against one that has met a limit on a count.
+    pub(crate) fn shed() -> Self {
+        const MESSAGE: &str = "the cluster has more requests than it can serve; try again later";
+        static SHED: LazyLock<Error> = LazyLock::new(|| Error::new(ErrorKind::Overloaded, MESSAGE));
+        SHED.clone()
     }
 
     /// An error of kind [`Invalid`](ErrorKind::Invalid).

@@ -11,7 +11,7 @@ use super::time::{Due, Timer, micros};
 use super::{Output, State, is_sparse, overloaded};
 use crate::model::limits::{REQUESTS_UNACKED_MAX, SESSIONS_MAX};
 use crate::model::{
-    Action, ClaimId, Command, Error, ErrorKind, Event, Origin, Reply, Request, RequestNo, Result,
+    Action, ClaimId, Command, Error, Event, Origin, Reply, Request, RequestNo, Result,
     SESSION_REPLY, SessionId,
 };
 
@@ -284,10 +284,7 @@ impl State {
             Request::SetLimits { key, limits } => self.set_limits(key, limits.map(Arc::from), out),
             Request::Stock(write) => self.write_stock(*write, out),
             Request::Once(id, request) => return self.once(session, number, id, *request, out),
-            Request::Shed => Err(Error::new(
-                ErrorKind::Overloaded,
-                "the cluster has more requests than it can serve; try again later",
-            )),
+            Request::Shed => Err(Error::shed()),
         }
         .map(Some)
     }

@@ -14,8 +14,8 @@ use crate::systems::{Keys, Load};
 /// Enough that one of them is always about to retry, and too few to keep the CPUs from the election.
 const WORKERS: usize = 16;
 const FAULT_AT: Duration = Duration::from_millis(500);
-/// etcd's election timeout is at most 2 s. A pause that is longer still counts up to the end.
-const TURN: Duration = Duration::from_secs(3);
+/// Room for two of etcd's election timeouts. A pause that is longer still counts up to the end.
+const TURN: Duration = Duration::from_secs(5);
 
 pub async fn kill(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
     let mut figure = Figure::new("kill", "Longest pause after SIGKILL of the leader", Unit::Millis);

@@ -25,6 +25,8 @@ use crate::systems::{Deployment, Keys, Load, Recipe, System, channel, in_bulk};
 
 const SESSIONS: usize = 10_000;
 const LOCKS: usize = 1_000_000;
+/// A usual turn would fall wholly inside a checkpoint, or miss them all.
+const STRETCH: u32 = 6;
 /// Half load goes on until there has been a checkpoint for each repeat, allowing this long for each.
 const CHECKPOINT_WAIT: Duration = Duration::from_secs(15);
 /// A checkpoint begins a little before its files show, and delays acquires that were due just before.
@@ -90,7 +92,7 @@ pub async fn throughput(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
     turns(lab, &mut figure, empty, &servers, load).await?;
     drop(servers);
     let ballast = Ballast::take(lab).await?;
-    turns(lab, &mut figure, full, &ballast.servers, load).await?;
+    turns(lab, &mut figure, full, &ballast.servers, Load { stretch: STRETCH, ..load }).await?;
     ballast.hand_back(lab)?;
     figure.compare(full, AtLeast(0.8), &[empty]);
     Ok(vec![figure])

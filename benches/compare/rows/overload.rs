@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::FULL_LOAD;
 use crate::figure::Bound::{AtLeast, AtMost};
 use crate::figure::{Figure, Unit, number};
+use crate::hogs::Hogs;
 use crate::lab::Lab;
 use crate::open_loop::offer;
 use crate::systems::tenure::{clients, close};
@@ -14,6 +15,8 @@ use crate::systems::{Keys, Load, Recipe, System, in_bulk};
 
 /// A few clients' windows would hold the excess back, and the node would never see it.
 const CLIENTS: usize = 16;
+/// The nodes share one core with these. Unhindered, they do more than half of what one driver can offer.
+const HOGS: usize = 3;
 /// Longer than a session's ttl, so that starved renewals would show.
 const DURATION: Duration = Duration::from_secs(12);
 const MEMORY_SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -23,6 +26,7 @@ pub async fn run(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
         Figure::new("overload", "Offered twice the peak rate for 12 s", Unit::CyclesPerS);
     let (peak, offered, completed) = ("peak", "offered", "completed");
     let servers = lab.start(System::Tenure);
+    let _hogs = Hogs::beside(servers.pids(), HOGS)?;
     let load = Load::new(lab.options.scaled(FULL_LOAD), Keys::Own);
     for _ in 0..lab.options.repeats {
         let turn = lab.turn(&mut rate, peak, &servers, Recipe::Usual, load).await?;
@@ -51,7 +55,7 @@ pub async fn run(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
 
     rate.record(offered, tally.offered as f64 / lasted.as_secs_f64());
     rate.record(completed, tally.cycles as f64 / lasted.as_secs_f64());
-    // The driver shares the CPUs with the nodes, and may fail to keep up.
+    // The driver may fail to keep up.
     rate.compare(offered, AtLeast(1.9), &[peak]);
     rate.compare(completed, AtLeast(0.8), &[peak]);
     rate.judge("answers of `overloaded`", Some(tally.overloaded as f64), AtLeast(1.0));

@@ -1,6 +1,5 @@
 //! Whether timers short enough for a quick failover cause elections on a starved machine.
 
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::FULL_LOAD;
 use crate::figure::Bound::AtMost;
 use crate::figure::{Figure, Unit, number};
+use crate::hogs::Hogs;
 use crate::lab::Lab;
 use crate::systems::{Keys, Load, Recipe, System};
 
@@ -23,11 +23,7 @@ pub async fn run(lab: &mut Lab<'_>) -> Result<Vec<Figure>> {
     let before = term().context("there was no quorum at the start")?;
 
     let hogs = HOGS_PER_CORE * thread::available_parallelism()?.get();
-    let hogging = Arc::new(());
-    for _ in 0..hogs {
-        let hogging = Arc::downgrade(&hogging);
-        thread::spawn(move || while Weak::strong_count(&hogging) > 0 {});
-    }
+    let hogging = Hogs::anywhere(hogs)?;
     let (duration, mut minutes) = (DURATION / lab.options.scale, 0);
     let progress = |elapsed: Duration, cycles| {
         if elapsed.as_secs() / 60 > minutes {

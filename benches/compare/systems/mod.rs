@@ -100,11 +100,13 @@ pub struct Load {
     pub connections: usize,
     /// The leader will fail, so workers whose client does not see to that must retry at once.
     pub expects_failover: bool,
+    /// How many times longer than usual its turns are.
+    pub stretch: u32,
 }
 
 impl Load {
     pub fn new(workers: usize, keys: Keys) -> Self {
-        Self { workers, keys, connections: CONNECTIONS, expects_failover: false }
+        Self { workers, keys, connections: CONNECTIONS, expects_failover: false, stretch: 1 }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It is told the time, and lists the orders to send and the futures to wake. It does no I/O.
 
+mod brake;
 mod claims;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use self::brake::Brake;
 use self::claims::Entry;
 use super::claim::{Claim, Notice};
 use super::mailbox::Slot;
@@ -51,6 +53,15 @@ pub(super) enum Command {
 }
 
 impl Command {
+    /// Whether a cluster under load would turn it away.
+    fn may_be_shed(&self) -> bool {
+        match self {
+            Self::Acquire(..) => true,
+            Self::Call(request, _) => request.is_new_work(),
+            _ => false,
+        }
+    }
+
     /// Tells whoever waits on it that it failed, and returns whom to wake.
     #[must_use]
     pub fn refuse(&self, error: Error) -> Option<Waker> {
@@ -115,6 +126,7 @@ pub(super) struct Ledger {
     /// Requests by number, from `first_unanswered` on.
     unanswered: VecDeque<Option<Unanswered>>,
     first_unanswered: RequestNo,
+    brake: Brake,
     /// No time limit in `unsent` or `unanswered` is earlier. Nearly every request is answered long
     /// before its limit, so a rare search costs less than a timer each.
     sweep_at: Moment,
@@ -138,6 +150,7 @@ impl Ledger {
             unsent: Vec::new(),
             unanswered: VecDeque::new(),
             first_unanswered: 1,
+            brake: Brake::default(),
             sweep_at: NEVER,
             claims: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -211,11 +224,19 @@ impl Ledger {
                 "{CLIENT_BACKLOG_MAX} calls of this client are waiting for the provider to answer"
             );
             self.wakers.extend(command.refuse(Error::new(ErrorKind::Overloaded, message)));
+        } else if self.is_braking() && command.may_be_shed() {
+            self.wakers.extend(command.refuse(Error::shed()));
         } else if is_new_work && self.watchdog.is_none() {
             self.hold_back(command, answer_by);
         } else {
             self.start(command, answer_by);
         }
+    }
+
+    /// A provider that has fallen silent is no longer merely busy, and a fallback must find that out.
+    fn is_braking(&self) -> bool {
+        self.brake.holds(self.now, self.unanswered.len())
+            && self.now < self.heard_at + FALLBACK_AFTER
     }
 
     fn hold_back(&mut self, command: Command, answer_by: Moment) {
@@ -302,6 +323,12 @@ impl Ledger {
             self.first_unanswered += 1;
         }
         let Some(Unanswered { purpose, sent_at, .. }) = asked else { return };
+        match &outcome {
+            Err(error) if *error == Error::shed() => {
+                self.brake.pull(sent_at, self.now, self.unanswered.len());
+            }
+            _ => self.brake.count_answer(),
+        }
         match purpose {
             Purpose::Acquire => self.acquire_answered(number, outcome, sent_at),
             Purpose::Refresh(id) => self.refreshed(id, outcome, sent_at),

@@ -106,6 +106,32 @@ async fn past_the_backlog_new_calls_are_refused_but_releases_are_sent() {
 }
 
 #[tokio::test]
+async fn a_client_that_is_turned_away_refuses_new_calls_itself_for_a_while() {
+    let rig = Rig::new();
+    let guard = rig.hold(1, rig.client.lock("held")).await;
+    let lock = || rig.client.lock("a").wait_forever();
+    let mut backlog: Vec<_> = (0..1000).map(|_| lock().into_future()).collect();
+    assert!(backlog.iter_mut().all(|acquire| acquire.now_or_never().is_none()));
+    settle().await;
+    let full = Error::new(ErrorKind::Overloaded, "one key has all the waiters that it can");
+    rig.tell(Event::Reply(2, Err(full))).await;
+    let mut sent = start(lock()).await;
+    assert!(poll(&mut sent).is_none());
+
+    rig.tell(Event::Reply(3, Err(Error::shed()))).await;
+    assert_eq!(error_of(&mut start(lock()).await).kind(), ErrorKind::Overloaded);
+    let mut release = start(guard.release()).await;
+    rig.reply(1003, Reply::Done).await;
+    assert_eq!(poll(&mut release), Some(Ok(())));
+
+    for (millis, is_refused) in [(2900, true), (3000, false)] {
+        rig.run_to(millis).await;
+        rig.reply(millis / 100, Reply::Waiting(blocker(0))).await;
+        assert_eq!(poll(&mut start(lock()).await).is_some(), is_refused);
+    }
+}
+
+#[tokio::test]
 async fn what_a_provider_cannot_do_is_refused_before_anything_is_sent() {
     let bare = Capabilities {
         shared: false,
