@@ -56,7 +56,8 @@ impl<T: 'static> IntoFuture for Inspect<T> {
     }
 }
 
-/// The keys in use, in order, fetched a page at a time. Each page is current when it is fetched.
+/// The keys in use, in order, fetched a page at a time. Each page is current when it is fetched. A
+/// key that comes into use meanwhile may be missed.
 #[must_use = "nothing is listed until this is polled"]
 pub struct Listing {
     client: Client,

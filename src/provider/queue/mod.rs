@@ -18,7 +18,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
 use self::layout::Layout;
-use self::recipe::View;
+use self::recipe::{Listings, View};
 use self::store::{Backend, Reach};
 use super::{Capabilities, Provider, Session};
 use crate::clock::Clock;
@@ -28,9 +28,14 @@ struct Queues<B> {
     backend: B,
     layout: Arc<Layout>,
     clock: Arc<dyn Clock>,
+    listings: Listings,
 }
 
 impl<B: Backend> Queues<B> {
+    fn new(backend: B, layout: Arc<Layout>, clock: Arc<dyn Clock>) -> Self {
+        Self { backend, layout, clock, listings: Listings::default() }
+    }
+
     async fn view(&self, freshness: Freshness) -> Result<View> {
         let reader = self.backend.reader(freshness).await?;
         Ok(View { reader, layout: self.layout.clone(), clock: self.clock.clone() })
@@ -55,7 +60,7 @@ impl<B: Backend> Provider for Queues<B> {
     }
 
     async fn query(&self, query: Query, freshness: Freshness) -> Result<Answer> {
-        self.view(freshness).await?.answer(query).await
+        self.view(freshness).await?.answer(query, freshness, &self.listings).await
     }
 
     async fn watch(&self, prefix: String) -> Result<BoxStream<'static, Result<Change>>> {

@@ -44,7 +44,7 @@ pub(in crate::provider) fn from_url(
     let layout = Arc::new(Layout::new(&mut url, "", base, compat)?);
     let backend = Etcd(Arc::new(Servers::new(&mut url, environment.network.clone())?));
     url.finish()?;
-    Ok(Arc::new(Queues { backend, layout, clock: environment.clock.clone() }))
+    Ok(Arc::new(Queues::new(backend, layout, environment.clock.clone())))
 }
 
 struct Etcd(Arc<Servers>);

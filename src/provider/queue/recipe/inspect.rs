@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::entry::{Entry, holding};
+use super::listing::{Listings, Names};
 use super::permits::Roll;
 use crate::clock::Clock;
 use crate::model::limits::{LISTED_CLAIMS_MAX, PAGE_KEYS_MAX, SHOWN_CLAIMS_MAX};
-use crate::model::{Answer, Error, ErrorKind, Key, KeyInfo, Kind, Page, Query, Result};
+use crate::model::{Answer, Error, ErrorKind, Freshness, Key, KeyInfo, Kind, Page, Query, Result};
 use crate::provider::queue::layout::Layout;
 use crate::provider::queue::store::{Node, Reach, Reader};
 
@@ -25,7 +26,12 @@ pub(in crate::provider::queue) struct View {
 }
 
 impl View {
-    pub async fn answer(&self, query: Query) -> Result<Answer> {
+    pub async fn answer(
+        &self,
+        query: Query,
+        freshness: Freshness,
+        listings: &Listings,
+    ) -> Result<Answer> {
         match query {
             Query::Check { key, token } => {
                 for kind in KINDS {
@@ -38,7 +44,21 @@ impl View {
                 Ok(Answer::Live(false))
             }
             Query::List { prefix, after, limit } => {
-                self.page(&prefix, after, limit.clamp(1, PAGE_KEYS_MAX)).await.map(Answer::Page)
+                let names = match listings.kept(&prefix, freshness).filter(|_| after.is_some()) {
+                    Some(names) => names,
+                    None => {
+                        let number = listings.begin();
+                        let names = self.keys(&prefix).await?.into();
+                        listings.keep(number, &prefix, freshness, &names);
+                        names
+                    }
+                };
+                let start = after.map_or(0, |after| names.partition_point(|name| *name <= after));
+                let page = self.page(&names, start, limit.clamp(1, PAGE_KEYS_MAX)).await?;
+                if !page.more {
+                    listings.end(&names);
+                }
+                Ok(Answer::Page(page))
             }
             Query::Show(key) => {
                 let mut keys = Vec::new();
@@ -79,11 +99,11 @@ impl View {
         Ok(keys)
     }
 
-    async fn page(&self, prefix: &str, after: Option<(Key, Kind)>, limit: usize) -> Result<Page> {
-        let mut keys = self.keys(prefix).await?;
-        keys.retain(|key| after.as_ref().is_none_or(|after| key > after));
-        let infos =
-            stream::iter(keys).map(|(key, kind)| self.key_info(key, kind, LISTED_CLAIMS_MAX));
+    async fn page(&self, names: &Names, start: usize, limit: usize) -> Result<Page> {
+        let infos = stream::iter(start..names.len()).map(|index| {
+            let (key, kind) = names[index].clone();
+            self.key_info(key, kind, LISTED_CLAIMS_MAX)
+        });
         let in_use =
             infos.buffered(READS_AT_ONCE).try_filter_map(|info| std::future::ready(Ok(info)));
         let mut keys: Vec<_> = in_use.take(limit + 1).try_collect().await?;

@@ -12,6 +12,7 @@ mod dispatch;
 mod entry;
 mod holding;
 mod inspect;
+mod listing;
 mod locks;
 mod operator;
 mod permits;
@@ -22,3 +23,4 @@ mod watch;
 
 pub(super) use self::dispatch::start;
 pub(super) use self::inspect::View;
+pub(super) use self::listing::Listings;

@@ -70,7 +70,7 @@ pub(in crate::provider) fn from_url(
         for_queries: Mutex::default(),
     };
     url.finish()?;
-    Ok(Arc::new(Queues { backend, layout, clock: environment.clock.clone() }))
+    Ok(Arc::new(Queues::new(backend, layout, environment.clock.clone())))
 }
 
 struct ZooKeeper {
