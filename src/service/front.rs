@@ -29,6 +29,10 @@ fn no_quorum() -> Error {
     Error::unavailable("the cluster has no leader: this node cannot reach a majority")
 }
 
+async fn in_time<T>(needs_majority: impl Future<Output = T>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, needs_majority).await.map_err(|_| no_quorum())
+}
+
 impl Front {
     async fn wait_for(
         &self,
@@ -70,10 +74,7 @@ impl Front {
     }
 
     async fn catch_up(&self) -> Result<()> {
-        // A holder that was told early must find itself, and not the one before it.
-        let Service { machine, log, .. } = &self.service;
-        let both = async { tokio::join!(log.catch_up(), machine.hand_overs_applied()).0 };
-        tokio::time::timeout(PATIENCE, both).await.map_err(|_| no_quorum())?
+        in_time(self.service.log.catch_up()).await?
     }
 
     fn own_status(&self, quorum: bool) -> Status {
@@ -110,8 +111,9 @@ impl Link for Front {
             if let Leader::Other { leadership, link, .. } = self.leader().await? {
                 return self.forward(leadership, link.query(query, freshness)).await;
             }
-            // Believing that it leads proves nothing: a cut-off leader believes so too.
-            self.catch_up().await?;
+            // Believing that it leads proves nothing: a cut-off leader believes so too. And a holder
+            // that was told early must find itself, not the one before it.
+            tokio::try_join!(self.catch_up(), in_time(self.service.machine.hand_overs_applied()))?;
         }
         self.service.machine.lock().state.query(&query)
     }

@@ -22,7 +22,7 @@ struct Shared {
     core: Mutex<Core>,
     /// Wakes the proposer.
     queued: Notify,
-    /// Wakes readers that wait for an entry.
+    /// Wakes readers that wait for hand-overs.
     applied: Notify,
 }
 
@@ -85,6 +85,12 @@ impl Machine {
         let replaced = std::mem::replace(&mut core.state, state);
         drop(core);
         drop(replaced);
+    }
+
+    /// Starts an office afresh if this node `leads`, and otherwise closes it.
+    pub(super) fn reset_office(&self, leads: bool) {
+        self.lock().office = leads.then(Office::default);
+        self.0.applied.notify_waiters();
     }
 
     /// Resolves once the state shows the early hand-overs that have been made so far.

@@ -60,7 +60,7 @@ impl Proposer {
             {
                 self.machine.lock().record.leader_changes += 1;
             }
-            self.machine.lock().office = matches!(leader, Leader::Me(_)).then(Office::default);
+            self.machine.reset_office(matches!(leader, Leader::Me(_)));
             self.publish.send_replace(leader.clone());
             tokio::select! {
                 biased;
@@ -75,7 +75,7 @@ impl Proposer {
             Leader::Me(leadership) => loop {
                 let error = self.lead(leadership).await;
                 tracing::debug!(%error, "a write failed; clients will resend");
-                self.machine.lock().office = Some(Office::default());
+                self.machine.reset_office(true);
                 tokio::time::sleep(RETRY).await;
             },
             Leader::Other { .. } => {}
@@ -166,8 +166,7 @@ impl Proposer {
 impl Drop for Proposer {
     fn drop(&mut self) {
         self.publish.send_replace(Leader::Unknown);
-        let mut core = self.machine.lock();
-        core.office = None;
-        core.watchers.end_all();
+        self.machine.reset_office(false);
+        self.machine.lock().watchers.end_all();
     }
 }
