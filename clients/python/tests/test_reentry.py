@@ -70,7 +70,9 @@ def test_a_generator_re_enters_but_lends_its_owner_only_as_a_context_manager(cli
             yield can_take(client, key)
 
     first, second = steps("a"), steps("b")
-    assert [next(first), next(second), next(first), next(second)] == [True] * 4
+    assert [next(first), next(second), next(first)] == [True] * 3
+    with client.lock("later"):
+        assert next(second)
     assert not can_take(client, "a")
     assert not can_take(client, "b")
     assert list(first) == list(second) == []
@@ -195,7 +197,7 @@ def test_a_decorator_refuses_what_it_could_not_protect(client):
         client.locked("k")(lambda: coroutine())()
     with pytest.raises(TypeError, match="above"):
         client.locked("k")(staticmethod(len))
-    for nameless in object(), Order(1).__eq__, [object()], Order(object()), ({"a", "b"},):
+    for nameless in object(), Order(1).__eq__, [object()], Order(object()), Order([{"a", "b"}]):
         for template in "k:{order}", "k:{order!s}", "k:{order!r}":
             with pytest.raises(tenure.Invalid, match="no text to put in a key"):
                 client.locked(template)(lambda order: None)(nameless)

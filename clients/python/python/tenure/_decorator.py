@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import re
 import string
-import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from ._claim import Claim
@@ -22,17 +23,22 @@ Keys = str | Iterable[str] | Callable[..., str | Iterable[str]]
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
-def _has_set(value: object) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return any(map(_has_set, value.items() if isinstance(value, dict) else value))
-    return isinstance(value, set | frozenset)
+def _has_set(value: object, text: str, depth: int = 4) -> bool:
+    """Whether `text` shows a set that is in `value`, or is it."""
+    if isinstance(value, set | frozenset):
+        return str(value) in text
+    parts = gc.get_referents(value) if depth and not isinstance(value, type | ModuleType) else ()
+    return any(_has_set(part, text, depth - 1) for part in parts)
 
 
 def _varies(value: object, shown: object) -> bool:
     """Whether its text differs between processes, so that a key with it would exclude nobody."""
     if isinstance(value, str | int):
         return False
-    return _has_set(value) or inspect.isroutine(value) or bool(_ADDRESS.search(format(shown)))
+    text = format(shown)
+    if inspect.isroutine(value) or _ADDRESS.search(text):
+        return True
+    return "{" in text and _has_set(value, text)
 
 
 class _Formatter(string.Formatter):
@@ -47,13 +53,14 @@ class _Formatter(string.Formatter):
 
 
 def _default_key(function: Callable[..., Any]) -> str:
-    """A script's functions have the names that they would have if it were imported."""
+    """A script is named as it would be if it were imported from its own folder."""
     module = function.__module__
     if module in ("__main__", "__mp_main__"):
-        script = sys.modules[module]
-        if script.__spec__ is not None:
-            module = script.__spec__.name
-        elif path := getattr(script, "__file__", None):
+        # Not `sys.modules`, whose `__main__` may be a launcher such as cProfile.
+        script = getattr(inspect.unwrap(function), "__globals__", {})
+        if (spec := script.get("__spec__")) is not None and spec.name != module:
+            module = spec.name
+        elif path := script.get("__file__"):
             module = Path(path).stem
     return f"{module}.{function.__qualname__}"
 

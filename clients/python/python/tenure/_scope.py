@@ -75,10 +75,11 @@ class Scope:
 
     @staticmethod
     def running() -> Scope | None:
-        for scope in Scope._open():
-            if scope.generator is None or scope.generator in _frames():
-                return scope
-        return None
+        # The newest in each generator, and outside any.
+        newest = {scope.generator: scope for scope in reversed(list(Scope._open()))}
+        if newest.keys() <= {None}:
+            return newest.get(None)
+        return next((newest[frame] for frame in _frames() if frame in newest), newest.get(None))
 
     def end(self) -> None:
         # A generator may end it in another context than it began in, which a reset would refuse.
