@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Ok, Result, ensure};
+use futures_util::TryStreamExt;
 use tenure::Client;
 use tenure::model::limits::{BATCH_KEYS_MAX, QUANTITY_MAX};
 use tenure::provider::Capabilities;
@@ -36,6 +37,25 @@ pub async fn rust(client: &Client, sheet: &mut Sheet) {
     sheet.time("Rust: detached, extended", detached).await;
     let campaign = async || Ok(client.election("office").campaign("me").await?.release().await?);
     sheet.time("Rust: election", campaign).await;
+    let downgraded = async || {
+        let guard = client.lock("key").await?;
+        guard.downgrade().await?;
+        Ok(guard.release().await?)
+    };
+    sheet.time("Rust: lock, downgraded", downgraded).await;
+    let revoked = async || {
+        let guard = client.lock("revoked").await?;
+        client.revoke("revoked").force().await?;
+        Ok(guard.lost().await)
+    };
+    sheet.time("Rust: lock, revoked, told", revoked).await;
+    let watched = async || {
+        let mut changes = client.watch("watched").await?;
+        let guard = client.lock("watched").await?;
+        changes.try_next().await?;
+        Ok(guard.release().await?)
+    };
+    sheet.time("Rust: watch, lock, told", watched).await;
     let held = client.lock("held").await;
     let token = || held.as_ref().map(|guard| guard.token()).map_err(Clone::clone);
     sheet.time("Rust: refused try", async || Ok(client.try_lock("held").await?)).await;
@@ -59,8 +79,14 @@ async fn locked(client: &Client, id: u32) -> tenure::Result<u32> {
     tenure::Result::Ok(id)
 }
 
+#[tenure::permit(key = "pool", capacity = 9, tenant = "{tenant}", quota = 3, client = client)]
+async fn limited(client: &Client, tenant: &str) -> tenure::Result<usize> {
+    tenure::Result::Ok(tenant.len())
+}
+
 pub async fn attribute(client: &Client, sheet: &mut Sheet) {
     sheet.time("Attribute: lock", async || Ok(locked(client, 7).await?)).await;
+    sheet.time("Attribute: permit", async || Ok(limited(client, "acme").await?)).await;
 }
 
 pub async fn unary(address: &str, sheet: &mut Sheet) -> Result<()> {
@@ -79,6 +105,14 @@ pub async fn unary(address: &str, sheet: &mut Sheet) -> Result<()> {
         };
         sheet.time(row, cycle).await;
     }
+    let pb::AcquireResponse { handle, token, .. } =
+        node.acquire(on_keys(vec!["unary".into()])).await?.into_inner();
+    let extend = pb::ExtendRequest { handle, lease_ms: 60_000, ..Default::default() };
+    sheet.time("Unary: extend", async || Ok(node.extend(extend.clone()).await?)).await;
+    let check = pb::CheckRequest { key: "unary".into(), token };
+    sheet.time("Unary: check", async || Ok(node.check(check.clone()).await?)).await;
+    let page = pb::ListRequest { prefix: "order:".into(), limit: 1000, ..Default::default() };
+    sheet.time("Unary: list 1,000", async || Ok(node.list(page.clone()).await?)).await;
     let buy = async || {
         let items = vec![pb::Amount { key: "order:0".into(), quantity: 1 }];
         let made = node.reserve(pb::ReserveRequest { items, ..Default::default() }).await?;
@@ -101,13 +135,14 @@ pub async fn tenure(url: &str, words: &str) -> Result<()> {
 pub async fn command_line(url: &str, can: Capabilities, sheet: &mut Sheet) {
     let all = format!("run {} -- true", many_keys().join(" "));
     let reserve = can.stock.then_some(("CLI: stock reserve", "stock reserve order:0=1"));
+    let acquire = can.detached.then_some(("CLI: acquire", "acquire read --shared --lease 1s"));
     let rows = [
         ("CLI: run", "run key -- true"),
         ("CLI: run, 1,000 keys", &all),
         ("CLI: run, permit", "run pool --capacity 9 -- true"),
         ("CLI: show", "show key"),
     ];
-    for (row, words) in rows.into_iter().chain(reserve) {
+    for (row, words) in rows.into_iter().chain(acquire).chain(reserve) {
         sheet.time(row, async || tenure(url, words).await).await;
     }
 }
