@@ -20,7 +20,9 @@ pub(crate) use self::caller::Caller;
 pub(crate) use self::gate::Gate;
 pub(crate) use self::identity::{Credential, Identities, Identity, Role};
 pub(crate) use self::security::Security;
-pub(crate) use self::trust::{CertificateExpiry, NODE_UNIT, Trust};
+#[cfg(feature = "cli")]
+pub(crate) use self::trust::NODE_UNIT;
+pub(crate) use self::trust::{CertificateExpiry, Trust};
 use crate::model::{Error, ErrorKind};
 
 fn denied(message: impl Into<String>) -> Error {
