@@ -1,13 +1,16 @@
 import asyncio
+import contextlib
 import gc
 import inspect
 import os
 import random
 import sys
+from pathlib import Path
 
 import pytest
 
 import tenure
+from servers import wait_until
 from support import until_use_async, use
 
 
@@ -145,16 +148,19 @@ def test_one_client_serves_many_loops_and_leaks_nothing(aio, pool):
         async with aio.lock("k", wait=None) as guard:
             return guard.token
 
-    def pairs():
+    def sockets():
         gc.collect()
+        own = set()
+        for file in Path("/proc/self/fd").iterdir():
+            # Other threads may still be closing the connections of earlier tests.
+            with contextlib.suppress(FileNotFoundError):
+                own.add(os.readlink(file))
         with open("/proc/net/unix") as table:
-            local = {f"socket:[{line.split()[6]}]" for line in table}
-        with os.scandir("/proc/self/fd") as files:
-            return sum(os.readlink(file) in local for file in files)
+            return own & {f"socket:[{line.split()[6]}]" for line in table}
 
-    before = pairs()
+    before = sockets()
     assert len(set(pool.map(lambda _: asyncio.run(cycle()), range(50)))) == 50
-    assert pairs() <= before
+    wait_until("the loops' sockets to close", lambda: sockets() <= before)
 
 
 def test_both_clients_have_the_same_calls():
