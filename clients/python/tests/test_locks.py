@@ -9,7 +9,9 @@ from datetime import timedelta
 import pytest
 
 import tenure
+from servers import wait_until
 from support import until_use, use
+from tenure._calls import wait_for
 
 
 def test_threads_take_turns_with_rising_tokens(client, pool):
@@ -110,6 +112,17 @@ def test_a_revoked_holder_is_told_in_every_way(client, other, pool):
         body()
     assert "revoked" in str(told.get(timeout=30))
     until_use(other, "k", 0, 0)
+
+
+def test_a_loss_is_told_even_if_the_claim_is_given_up_first(client, other):
+    guard = client.lock("k").acquire()
+    # What the thread of a callback would wait on, had it been slow to start.
+    lost = guard._hold.lost()
+    other.revoke("k")
+    wait_until("the loss", lambda: not guard.is_held())
+    with pytest.raises(tenure.NotHeld):
+        guard.release()
+    assert "revoked" in str(wait_for(lost))
 
 
 def test_a_release_ends_the_wait_for_a_loss_and_is_confirmed(client, pool):

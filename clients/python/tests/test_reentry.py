@@ -1,10 +1,14 @@
 import asyncio
 import contextlib
 import contextvars
+import enum
 import inspect
 import subprocess
 import sys
+import uuid
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 
 import pytest
 
@@ -197,31 +201,83 @@ def test_a_decorator_refuses_what_it_could_not_protect(client):
         client.locked("k")(lambda: coroutine())()
     with pytest.raises(TypeError, match="above"):
         client.locked("k")(staticmethod(len))
-    for nameless in object(), Order(1).__eq__, [object()], Order(object()), Order([{"a", "b"}]):
-        for template in "k:{order}", "k:{order!s}", "k:{order!r}":
-            with pytest.raises(tenure.Invalid, match="no text to put in a key"):
-                client.locked(template)(lambda order: None)(nameless)
+
+
+class Tagged:
+    def __str__(self):
+        return ",".join({"a", "b"})
+
+
+def test_only_values_with_one_text_in_every_process_go_in_a_key(client):
+    def key_of(template, value):
+        return client.locked(template)(lambda it: next(client.list()).key)(value)
+
+    for varying in object(), len, {"a", "b"}, [[[[[{"a", "b"}]]]]], Order(object()), Tagged():
+        for template in "k:{it}", "k:{it!s}", "k:{it!r}":
+            with pytest.raises(tenure.Invalid, match="may differ between processes"):
+                key_of(template, varying)
+    colour = enum.Enum("Colour", ["RED"]).RED
+    for plain in None, 1.5, Decimal("1.50"), uuid.uuid4(), date(2027, 1, 2), colour, (1, ["a"]):
+        assert key_of("k:{it}", plain) == f"k:{plain}"
+
+
+def test_a_label_may_show_any_value(client):
+    @client.locked("k", label="for {order}")
+    def label(order):
+        return client.show("k")[0].holders[0].label
+
+    assert label(Order(7)) == "for Order(id=7)"
 
 
 SCRIPT = """
-import multiprocessing, tenure
+import tenure
 client = tenure.Client("local://")
 
 @client.locked()
 def job():
     return next(client.list()).key
 
-if __name__ == "__main__":
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        print(job(), pool.apply(job))
+print(job())
 """
 
 
-@pytest.mark.parametrize("how", [["jobs.py"], ["-m", "jobs"]])
-def test_a_scripts_default_key_is_the_same_however_it_is_run(tmp_path, how):
-    (tmp_path / "jobs.py").write_text(SCRIPT)
-    keys = subprocess.check_output([sys.executable, *how], cwd=tmp_path, text=True)
-    assert keys.split() == ["jobs.job", "jobs.job"]
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python beside the packages `app` and `mail`, which each have a module `jobs`."""
+    for package in tmp_path / "app", tmp_path / "mail":
+        package.mkdir()
+        (package / "__init__.py").touch()
+        (package / "jobs.py").write_text(SCRIPT)
+    return lambda *how: subprocess.run(
+        [sys.executable, *how], cwd=tmp_path, text=True, capture_output=True
+    )
+
+
+SPAWNED = """
+import multiprocessing, sys
+sys.modules["__main__"].__file__ = "app/jobs.py"
+multiprocessing.get_context("spawn").Process().start()
+"""
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        ["app/jobs.py"],
+        ["-m", "app.jobs"],
+        ["-c", "import app.jobs"],
+        ["-c", "import sys; sys.path.append('app'); import jobs"],
+        ["-m", "cProfile", "-o", "profile", "app/jobs.py"],
+        ["-c", SPAWNED],
+    ],
+)
+def test_a_default_key_is_the_same_however_its_file_is_reached(python, how):
+    assert python(*how).stdout == "jobs.job\n"
+
+
+def test_two_functions_cannot_share_a_default_key(python):
+    both = python("-c", "import app.jobs, mail.jobs")
+    assert "would share the default key 'jobs.job'" in both.stderr
 
 
 def test_a_decorator_without_parentheses_is_refused(client):

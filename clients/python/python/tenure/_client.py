@@ -13,6 +13,7 @@ from ._decorator import Arguments, F, Keys, decorator
 from ._election import AsyncElection, Election
 from ._errors import TimedOut
 from ._guard import AsyncGuard, AsyncPermit, Guard, Permit
+from ._keys import default_key
 from ._loop import finish
 from ._native import Call, Request
 from ._records import Capabilities, Change, KeyInfo, SemaphoreInfo, Status
@@ -79,7 +80,14 @@ class _Client(Generic[LockClaim, PermitClaim]):
         `keys` is a template such as "order:{order.id}", several of them, or a function of the same
         arguments. By default it is the function's name. The label is a template too.
         """
-        if keys is not None and not isinstance(keys, str) and not callable(keys):
+        if keys is None:
+
+            def by_name(function: F) -> F:
+                key = default_key(function)
+                return self.locked(lambda *_, **__: key, shared=shared, **terms)(function)
+
+            return by_name
+        if not isinstance(keys, str) and not callable(keys):
             keys = list(keys)
 
         def claim_for(arguments: Arguments) -> Claim[Guard]:
@@ -124,7 +132,7 @@ class _Client(Generic[LockClaim, PermitClaim]):
         return decorator(claim_for, [*templates, terms.get("label")])
 
     def _claim_in(self, arguments: Arguments, request: Request, terms: Terms) -> Claim[Any]:
-        own: Terms = {**terms, "label": arguments.value(terms.get("label"))}
+        own: Terms = {**terms, "label": arguments.label(terms.get("label"))}
         return Claim(self._session, request, **own)
 
     def capabilities(self) -> Capabilities:

@@ -1,82 +1,35 @@
-"""Functions that run under a claim, and the keys that are made of their arguments."""
+"""Functions that run under a claim that is made of their arguments."""
 
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import re
-import string
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from ._claim import Claim
 from ._errors import Invalid
+from ._keys import KEY_FORMATTER
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 Keys = str | Iterable[str] | Callable[..., str | Iterable[str]]
 
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
-
-
-def _has_set(value: object, text: str, depth: int = 4) -> bool:
-    """Whether `text` shows a set that is in `value`, or is it."""
-    if isinstance(value, set | frozenset):
-        return str(value) in text
-    parts = gc.get_referents(value) if depth and not isinstance(value, type | ModuleType) else ()
-    return any(_has_set(part, text, depth - 1) for part in parts)
-
-
-def _varies(value: object, shown: object) -> bool:
-    """Whether its text differs between processes, so that a key with it would exclude nobody."""
-    if isinstance(value, str | int):
-        return False
-    text = format(shown)
-    if inspect.isroutine(value) or _ADDRESS.search(text):
-        return True
-    return "{" in text and _has_set(value, text)
-
-
-class _Formatter(string.Formatter):
-    def convert_field(self, value: Any, conversion: str | None) -> Any:
-        converted = super().convert_field(value, conversion)
-        if _varies(value, converted):
-            raise Invalid(
-                f"a {type(value).__name__} has no text to put in a key that is the same in every "
-                "process; name one of its fields, or make the key with a function"
-            )
-        return converted
-
-
-def _default_key(function: Callable[..., Any]) -> str:
-    """A script is named as it would be if it were imported from its own folder."""
-    module = function.__module__
-    if module in ("__main__", "__mp_main__"):
-        # Not `sys.modules`, whose `__main__` may be a launcher such as cProfile.
-        script = getattr(inspect.unwrap(function), "__globals__", {})
-        if (spec := script.get("__spec__")) is not None and spec.name != module:
-            module = spec.name
-        elif path := script.get("__file__"):
-            module = Path(path).stem
-    return f"{module}.{function.__qualname__}"
-
-
-_FORMATTER = _Formatter()
-
-
 class Arguments:
     """The arguments of one call of a decorated function."""
 
-    def __init__(self, function: Callable[..., Any], bound: inspect.BoundArguments) -> None:
+    def __init__(self, bound: inspect.BoundArguments) -> None:
         bound.apply_defaults()
-        self._function, self._bound = function, bound
+        self._bound = bound
 
     def text(self, template: str) -> str:
-        return _FORMATTER.vformat(template, (), self._bound.arguments)
+        return KEY_FORMATTER.vformat(template, (), self._bound.arguments)
+
+    def label(self, template: str | None) -> str | None:
+        """Only people read it, so it may show any value."""
+        return template and template.format_map(self._bound.arguments)
 
     def value(self, option: object) -> Any:
         """What a function of the arguments gives, or a template with them put in, or a constant."""
@@ -84,9 +37,7 @@ class Arguments:
             return option(*self._bound.args, **self._bound.kwargs)
         return self.text(option) if isinstance(option, str) else option
 
-    def keys(self, keys: Keys | None) -> list[str]:
-        if keys is None:
-            return [_default_key(self._function)]
+    def keys(self, keys: Keys) -> list[str]:
         if not callable(keys) and not isinstance(keys, str):
             return [self.text(key) for key in keys]
         made = self.value(keys)
@@ -95,7 +46,7 @@ class Arguments:
 
 def _check_template(template: str, function: Callable[..., Any]) -> None:
     parameters = inspect.signature(function).parameters
-    for _, field, _, _ in _FORMATTER.parse(template):
+    for _, field, _, _ in KEY_FORMATTER.parse(template):
         if field is not None and (name := re.split(r"[.\[]", field)[0]) not in parameters:
             raise Invalid(f"{template!r} names {name!r}, which is no parameter of {function!r}")
 
@@ -120,7 +71,7 @@ def decorator(
         signature = inspect.signature(function)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with claim_for(Arguments(function, signature.bind(*args, **kwargs))):
+            with claim_for(Arguments(signature.bind(*args, **kwargs))):
                 result = function(*args, **kwargs)
             if inspect.iscoroutine(result):
                 result.close()
@@ -131,7 +82,7 @@ def decorator(
             return result
 
         async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-            async with claim_for(Arguments(function, signature.bind(*args, **kwargs))):
+            async with claim_for(Arguments(signature.bind(*args, **kwargs))):
                 return await function(*args, **kwargs)
 
         wrapper = asynchronous if inspect.iscoroutinefunction(function) else plain
