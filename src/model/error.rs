@@ -99,6 +99,8 @@ impl Error {
     }
 
     /// The refusal of a cluster that is short of time, as against one that has met a limit on a count.
+    ///
+    /// Its wording is part of the protocol: clients tell the two apart by it.
     pub(crate) fn shed() -> Self {
         const MESSAGE: &str = "the cluster has more requests than it can serve; try again later";
         static SHED: LazyLock<Error> = LazyLock::new(|| Error::new(ErrorKind::Overloaded, MESSAGE));

@@ -219,9 +219,8 @@ async fn a_committed_waiter_is_told_when_the_release_is_received() {
     assert_eq!(cy.heard(), Ok(vec![]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_read_after_an_early_hand_over_shows_the_new_holder() {
-    let mut bench = Bench::new();
+/// Has the key `k` handed over, with the release not yet committed.
+async fn hand_over_early(bench: &mut Bench) -> Grant {
     bench.log.has_majority.store(true, Ordering::Relaxed);
     let (ann, mut bob) = (bench.peer().await, bench.peer().await);
     ann.send(1, vec![acquire("k")]).await;
@@ -229,13 +228,32 @@ async fn a_read_after_an_early_hand_over_shows_the_new_holder() {
     bench.commit_all().await;
     ann.send(2, vec![Request::GiveUp { claim: ClaimRef::Own(1), unused: false }]).await;
     let Some(Event::Granted(_, grant)) = bob.heard().unwrap().pop() else { panic!("not told") };
+    grant
+}
 
+#[tokio::test(start_paused = true)]
+async fn a_read_after_an_early_hand_over_shows_the_new_holder() {
+    let mut bench = Bench::new();
+    let grant = hand_over_early(&mut bench).await;
     let link = bench.service.link();
     let show = link.query(Query::Show(Key::new("k").unwrap()), Freshness::Current);
     let (Ok(Answer::Keys(keys)), ()) = tokio::join!(show, bench.commit_all()) else {
         panic!("no answer")
     };
     assert_eq!(keys[0].holders[0].token, grant.token);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_does_not_wait_for_a_hand_over_of_a_leadership_that_has_ended() {
+    let mut bench = Bench::new();
+    hand_over_early(&mut bench).await;
+    let link = bench.service.link();
+    let show = link.query(Query::Show(Key::new("k").unwrap()), Freshness::Current);
+    let (answer, ()) = tokio::join!(show, async {
+        settle().await;
+        bench.log.leader.send_replace(Leader::Me(Leadership { term: 2, ..FIRST }));
+    });
+    answer.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -132,6 +132,20 @@ async fn a_client_that_is_turned_away_refuses_new_calls_itself_for_a_while() {
 }
 
 #[tokio::test]
+async fn a_client_that_was_turned_away_sends_again_once_the_provider_falls_silent() {
+    let rig = Rig::new();
+    let lock = || rig.client.lock("a").wait_forever();
+    let mut backlog: Vec<_> = (0..1000).map(|_| lock().into_future()).collect();
+    assert!(backlog.iter_mut().all(|acquire| acquire.now_or_never().is_none()));
+    settle().await;
+    rig.tell(Event::Reply(1, Err(Error::shed()))).await;
+    for (millis, is_refused) in [(299, true), (300, false)] {
+        rig.run_to(millis).await;
+        assert_eq!(poll(&mut start(lock()).await).is_some(), is_refused);
+    }
+}
+
+#[tokio::test]
 async fn what_a_provider_cannot_do_is_refused_before_anything_is_sent() {
     let bare = Capabilities {
         shared: false,

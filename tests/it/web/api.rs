@@ -1,7 +1,7 @@
 //! The page's files, and the JSON behind it.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 use test_servers::Server;
@@ -54,6 +54,21 @@ async fn listings_are_paged_and_a_search_reads_a_bounded_stretch() {
     assert_eq!(searched.iter().flat_map(names).collect::<Vec<_>>(), found);
     let singly = pages(node, "kind=stock&find=4999&limit=1");
     assert_eq!(singly.iter().flat_map(names).collect::<Vec<_>>(), found);
+}
+
+#[tokio::test]
+async fn searches_past_the_limit_are_refused_until_others_end() {
+    let cluster = cluster(1);
+    let (node, client) = (&cluster[0], builder(&cluster).connect().await.unwrap());
+    stock_up(&client, 20).await;
+    let search = || get(node, "/api/keys?kind=stock&find=nowhere");
+    let refusal = wait_for("five searches to meet", || {
+        let replies = thread::scope(|all| [(); 8].map(|()| all.spawn(search)).map(|it| it.join()));
+        replies.into_iter().map(Result::unwrap).find(|reply| reply.status() != 200)
+    });
+    assert_eq!(refusal.status(), 429);
+    assert!(refusal.body().contains("4 other searches are running"), "{refusal:?}");
+    assert_eq!(search().status(), 200);
 }
 
 #[tokio::test(flavor = "multi_thread")]
