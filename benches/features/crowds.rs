@@ -1,4 +1,4 @@
-//! Long queues and long listings. Each is built for a bounded time, and says how far that came.
+//! Long queues and long listings.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -13,15 +13,15 @@ use tokio::task::JoinHandle;
 use crate::interfaces::tenure;
 use crate::sheet::{Sheet, brief, median};
 
-const BUILD_MAX: Duration = Duration::from_secs(10);
+const SAMPLING_MAX: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 51;
 /// How many join a queue at a time.
 const WAVE: usize = 250;
 
 pub async fn listing(client: &Client, url: Option<&str>, wanted: usize, sheet: &mut Sheet) {
-    let (began, mut guards, per_claim) = (Instant::now(), Vec::new(), wanted.min(1000));
+    let (mut guards, per_claim) = (Vec::new(), wanted.min(1000));
     let built = async {
-        while guards.len() * per_claim < wanted && began.elapsed() < BUILD_MAX {
+        while guards.len() * per_claim < wanted {
             let keys = (0..per_claim).map(|key| format!("listed:{}:{key}", guards.len()));
             guards.push(client.lock_all(keys).wait_forever().await?);
         }
@@ -99,13 +99,13 @@ pub async fn queue(client: &Client, name: &str, wanted: usize, sheet: &mut Sheet
     let mut queue = Queue { client, key: name.into(), waiters: VecDeque::new() };
     let measured = async {
         let (began, mut holder) = (Instant::now(), client.lock(name).await?);
-        while queue.waiters.len() < wanted && began.elapsed() < BUILD_MAX {
+        while queue.waiters.len() < wanted {
             queue.grow(WAVE.min(wanted - queue.waiters.len())).await?;
         }
         let length = HumanCount(queue.waiters.len() as u64);
         let (joined, began) = (format!("{length} in {}", brief(began.elapsed())), Instant::now());
         let mut times = [Vec::new(), Vec::new()];
-        while times[0].is_empty() || times[0].len() < SAMPLES && began.elapsed() < BUILD_MAX / 2 {
+        while times[0].is_empty() || times[0].len() < SAMPLES && began.elapsed() < SAMPLING_MAX {
             let (next, sample) = queue.sample(holder).await?;
             holder = next;
             times.iter_mut().zip(sample).for_each(|(times, time)| times.push(time));

@@ -1,13 +1,14 @@
 //! Looking at keys, and elections.
 
 use futures_util::{StreamExt, TryStreamExt};
-use tenure::model::{Happened, Kind};
+use tenure::model::{Happened, KeyInfo, Kind};
 
 use crate::world::*;
 
 crate::cases! {
     show_names_holders_and_waiters: fair,
     a_listing_runs_over_pages_in_key_order,
+    a_listing_counts_a_long_queue_among_short_ones: fair,
     a_watch_reports_a_grant_and_its_release: watch,
     an_observer_follows_an_election: watch,
     status_reports_a_quorum,
@@ -37,6 +38,21 @@ async fn a_listing_runs_over_pages_in_key_order(world: World) {
     let listed: Vec<_> =
         ann.list("in/").map_ok(|info| info.key.to_string()).try_collect().await.unwrap();
     assert_eq!(listed, keys);
+}
+
+async fn a_listing_counts_a_long_queue_among_short_ones(world: World) {
+    let ann = world.client().await;
+    let (mut guards, mut waiters) = (Vec::new(), Vec::new());
+    for (key, length) in [("a", 0), ("b", 40), ("c", 1)] {
+        guards.push(ann.lock(key).await.unwrap());
+        for _ in 0..length {
+            waiters.push(queued(ann.lock(key)).await);
+        }
+    }
+    let line = |info: KeyInfo| (info.holders[0].token, info.waiter_count, info.waiters.len());
+    let listed: Vec<_> = ann.list("").map_ok(line).try_collect().await.unwrap();
+    let token = |index: usize| guards[index].token();
+    assert_eq!(listed, [(token(0), 0, 0), (token(1), 40, 5), (token(2), 1, 1)]);
 }
 
 async fn a_watch_reports_a_grant_and_its_release(world: World) {

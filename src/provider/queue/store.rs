@@ -119,6 +119,9 @@ impl Write {
 /// The most writes that every store makes all or none of.
 pub(super) const ATOMIC_WRITES_MAX: usize = 64;
 
+/// The most directories that every store reads in one request.
+pub(super) const DIRECTORIES_AT_ONCE: usize = 64;
+
 /// What a watch reports of a path.
 pub(super) enum Sign {
     /// It was made or changed. Not every store says into what.
@@ -136,6 +139,9 @@ pub(super) trait Reader: Send + Sync {
     async fn get(&self, path: &str) -> Result<Option<Node>>;
 
     async fn list(&self, directory: &str, reach: Reach) -> Result<Line>;
+
+    /// All the nodes of each of up to [`DIRECTORIES_AT_ONCE`] directories, in queue order.
+    async fn list_each(&self, directories: &[String]) -> Result<Vec<Vec<Node>>>;
 
     /// `own` as it is now, and the `limit` nodes just ahead of it. None if it is gone.
     async fn ahead(&self, own: &Node, limit: usize) -> Result<Option<(Node, Line)>>;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 
 use super::pb::range_request::{SortOrder, SortTarget};
 use super::pb::{self, request_op, response_op, watch_event};
 use super::servers::Servers;
 use crate::model::{Freshness, Result};
-use crate::provider::queue::store::{Line, Node, Reach, Reader, Sign, Signs, parent};
+use crate::provider::queue::store::{Line, NEAR, Node, Reach, Reader, Sign, Signs, parent};
 
 /// How many keys a listing fetches at a time.
 const PAGE_KEYS: i64 = 10_000;
@@ -128,6 +129,24 @@ impl Reader for Keys {
     async fn list(&self, directory: &str, reach: Reach) -> Result<Line> {
         let limit = if let Reach::First(count) = reach { count } else { 0 };
         Ok(line(directory, self.range(queue(directory, SortOrder::Ascend, limit)).await?))
+    }
+
+    async fn list_each(&self, directories: &[String]) -> Result<Vec<Vec<Node>>> {
+        let serializable = self.freshness == Freshness::Stale;
+        // Several long queues would not fit in one reply, so each of those is read by itself.
+        let read = |it: &String| pb::RangeRequest { serializable, ..some(it, NEAR) }.into();
+        let all = pb::TxnRequest {
+            success: directories.iter().map(read).collect(),
+            ..Default::default()
+        };
+        let ranges = ranges(self.servers.ask(all, self.freshness).await?);
+        let whole = |(directory, range): (_, pb::RangeResponse)| async move {
+            Ok(match range.more {
+                true => self.list(directory, Reach::All).await?.nodes,
+                false => line(directory, range).nodes,
+            })
+        };
+        try_join_all(directories.iter().map(String::as_str).zip(ranges).map(whole)).await
     }
 
     async fn ahead(&self, own: &Node, limit: usize) -> Result<Option<(Node, Line)>> {

@@ -1,21 +1,22 @@
 //! Answers to read-only questions, worked out from the entries.
 
+use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::entry::{Entry, holding};
-use super::listing::{Listings, Names};
+use super::listing::Listings;
 use super::permits::Roll;
 use crate::clock::Clock;
 use crate::model::limits::{LISTED_CLAIMS_MAX, PAGE_KEYS_MAX, SHOWN_CLAIMS_MAX};
 use crate::model::{Answer, Error, ErrorKind, Freshness, Key, KeyInfo, Kind, Page, Query, Result};
 use crate::provider::queue::layout::Layout;
-use crate::provider::queue::store::{Node, Reach, Reader};
+use crate::provider::queue::store::{DIRECTORIES_AT_ONCE, Node, Reach, Reader};
 
 pub(super) const KINDS: [Kind; 2] = [Kind::Lock, Kind::Semaphore];
-/// How many keys are read at once.
-pub(super) const READS_AT_ONCE: usize = 32;
+/// How many requests for keys are under way at once.
+const READS_AT_ONCE: usize = 4;
 
 /// A store, as far as reading it goes.
 #[derive(Clone)]
@@ -54,7 +55,7 @@ impl View {
                     }
                 };
                 let start = after.map_or(0, |after| names.partition_point(|name| *name <= after));
-                let page = self.page(&names, start, limit.clamp(1, PAGE_KEYS_MAX)).await?;
+                let page = self.page(&names[start..], limit.clamp(1, PAGE_KEYS_MAX)).await?;
                 if !page.more {
                     listings.end(&names);
                 }
@@ -63,7 +64,8 @@ impl View {
             Query::Show(key) => {
                 let mut keys = Vec::new();
                 for kind in KINDS {
-                    keys.extend(self.key_info(key.clone(), kind, SHOWN_CLAIMS_MAX).await?);
+                    let nodes = self.nodes(kind, &key).await?;
+                    keys.extend(self.key_info((key.clone(), kind), nodes, SHOWN_CLAIMS_MAX)?);
                 }
                 Ok(Answer::Keys(keys))
             }
@@ -99,21 +101,39 @@ impl View {
         Ok(keys)
     }
 
-    async fn page(&self, names: &Names, start: usize, limit: usize) -> Result<Page> {
-        let infos = stream::iter(start..names.len()).map(|index| {
-            let (key, kind) = names[index].clone();
-            self.key_info(key, kind, LISTED_CLAIMS_MAX)
-        });
-        let in_use =
-            infos.buffered(READS_AT_ONCE).try_filter_map(|info| std::future::ready(Ok(info)));
+    /// Each of `names`, which [`keys`](Self::keys) gave, with all that is in its directory.
+    pub(super) fn nodes_of_each(
+        &self,
+        names: &[(Key, Kind)],
+    ) -> impl Stream<Item = Result<((Key, Kind), Vec<Node>)>> {
+        let read = move |start: usize| async move {
+            let group = &names[start..names.len().min(start + DIRECTORIES_AT_ONCE)];
+            let directories: Vec<_> =
+                group.iter().map(|(key, kind)| self.layout.prefix(*kind, key)).collect();
+            let nodes = self.reader.list_each(&directories).await?;
+            let named: Vec<_> = group.iter().cloned().zip(nodes).map(Ok).collect();
+            Ok::<_, Error>(stream::iter(named))
+        };
+        let starts = (0..names.len()).step_by(DIRECTORIES_AT_ONCE);
+        stream::iter(starts).map(read).buffered(READS_AT_ONCE).try_flatten()
+    }
+
+    async fn page(&self, names: &[(Key, Kind)], limit: usize) -> Result<Page> {
+        let in_use = self
+            .nodes_of_each(names)
+            .try_filter_map(|(name, nodes)| ready(self.key_info(name, nodes, LISTED_CLAIMS_MAX)));
         let mut keys: Vec<_> = in_use.take(limit + 1).try_collect().await?;
         let more = keys.len() > limit;
         keys.truncate(limit);
         Ok(Page { keys, more })
     }
 
-    async fn key_info(&self, key: Key, kind: Kind, named: usize) -> Result<Option<KeyInfo>> {
-        let nodes = self.nodes(kind, &key).await?;
+    fn key_info(
+        &self,
+        (key, kind): (Key, Kind),
+        nodes: Vec<Node>,
+        named: usize,
+    ) -> Result<Option<KeyInfo>> {
         // Under compat a directory may hold nothing but other tools' plain data.
         if !nodes.iter().any(|node| kind == Kind::Semaphore || node.owner != 0) {
             return Ok(None);

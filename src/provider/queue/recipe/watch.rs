@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use super::View;
 use super::entry::{Entry, holding};
-use super::inspect::{KINDS, READS_AT_ONCE};
+use super::inspect::KINDS;
 use crate::model::{Change, Error, Happened, Key, Kind, Result};
 use crate::provider::queue::layout::Layout;
 use crate::provider::queue::store::{Node, Sign, parent};
@@ -23,16 +23,11 @@ impl View {
                 signs.map(move |sign| Ok((kind, sign))).chain(stream::iter([Err(broke)])).boxed(),
             );
         }
-        let queue = |(key, kind): (Key, Kind)| {
-            let view = self.clone();
-            async move {
-                let nodes = view.nodes(kind, &key).await?;
-                let claims = nodes.into_iter().filter(|node| node.owner != 0);
-                Ok::<_, Error>(((key, kind), claims.map(Entry::from).collect::<Vec<_>>()))
-            }
+        let claims = |(name, nodes): (_, Vec<Node>)| {
+            (name, nodes.into_iter().filter(|node| node.owner != 0).map(Entry::from).collect())
         };
-        let queues = stream::iter(self.keys(&prefix).await?).map(queue).buffered(READS_AT_ONCE);
-        let queues = queues.try_collect().await?;
+        let names = self.keys(&prefix).await?;
+        let queues = self.nodes_of_each(&names).map_ok(claims).try_collect().await?;
         let start = (Mirror { view: self, prefix, queues }, stream::select_all(watches));
         let batches = stream::try_unfold(start, |(mut mirror, mut signs)| async move {
             let Some((kind, sign)) = signs.try_next().await? else { return Ok::<_, Error>(None) };

@@ -143,32 +143,43 @@ impl Tree {
         found.collect()
     }
 
-    /// How many children each directory has. None for one that is missing.
-    pub async fn counts(&self, directories: &[&str]) -> Result<Vec<Option<usize>>> {
+    /// The children of each directory. None for one that is missing.
+    pub async fn children_of_each<P: AsRef<str> + Sync>(
+        &self,
+        directories: &[P],
+    ) -> Result<Vec<Option<Vec<String>>>> {
         let results = self.read_each(directories, |multi, path| multi.add_get_children(path));
-        let counts = results.await?.into_iter().map(|result| match result {
-            Some(zk::MultiReadResult::Children { children }) => Ok(Some(children.len())),
+        let children = results.await?.into_iter().map(|result| match result {
+            Some(zk::MultiReadResult::Children { children }) => Ok(Some(children)),
             Some(_) => Err(misfit()),
             None => Ok(None),
         });
-        counts.collect()
+        children.collect()
     }
 
     /// The entries among `names`, in queue order. None if the list must be read again.
     async fn read(&self, directory: &str, names: &[String]) -> Result<Option<Vec<Node>>> {
-        let paths: Vec<_> = names.iter().map(|name| format!("{directory}/{name}")).collect();
-        let found = self.get_all(&paths).await?;
-        // A writer of Curator's that has gone may have left a reader in its place.
-        if names.iter().zip(&found).any(|(name, node)| node.is_none() && name.contains(WRITE)) {
-            return Ok(None);
-        }
-        // Under compat, other children are the directories of other locks.
-        let belongs =
-            |node: &Node| node.owner != 0 || Layout::is_limits(&node.path) && !node.data.is_empty();
-        let mut nodes: Vec<_> = found.into_iter().flatten().filter(belongs).collect();
-        sort(&mut nodes);
-        Ok(Some(nodes))
+        let paths: Vec<_> = paths(directory, names).collect();
+        Ok(entries(names, self.get_all(&paths).await?))
     }
+}
+
+fn paths(directory: &str, names: &[String]) -> impl Iterator<Item = String> {
+    names.iter().map(move |name| format!("{directory}/{name}"))
+}
+
+/// The entries among what was `found` at `names`, in queue order. None if the list must be read again.
+fn entries(names: &[String], found: Vec<Option<Node>>) -> Option<Vec<Node>> {
+    // A writer of Curator's that has gone may have left a reader in its place.
+    if names.iter().zip(&found).any(|(name, node)| node.is_none() && name.contains(WRITE)) {
+        return None;
+    }
+    // Under compat, other children are the directories of other locks.
+    let belongs =
+        |node: &Node| node.owner != 0 || Layout::is_limits(&node.path) && !node.data.is_empty();
+    let mut nodes: Vec<_> = found.into_iter().flatten().filter(belongs).collect();
+    sort(&mut nodes);
+    Some(nodes)
 }
 
 /// Sorts `names` by their numbers, if all can be trusted. Only then may some be left unread.
@@ -199,6 +210,21 @@ impl Reader for Tree {
                 return Ok(Line { total: nodes.len() + unread, more: unread > 0, nodes });
             }
         }
+    }
+
+    async fn list_each(&self, directories: &[String]) -> Result<Vec<Vec<Node>>> {
+        let children = self.children_of_each(directories).await?;
+        let listed: Vec<_> =
+            directories.iter().zip(children.into_iter().map(Option::unwrap_or_default)).collect();
+        let all: Vec<_> = listed.iter().flat_map(|(it, names)| paths(it, names)).collect();
+        let (mut found, mut queues) = (self.get_all(&all).await?.into_iter(), Vec::new());
+        for (directory, names) in listed {
+            queues.push(match entries(&names, found.by_ref().take(names.len()).collect()) {
+                Some(nodes) => nodes,
+                None => self.list(directory, Reach::All).await?.nodes,
+            });
+        }
+        Ok(queues)
     }
 
     async fn ahead(&self, own: &Node, limit: usize) -> Result<Option<(Node, Line)>> {

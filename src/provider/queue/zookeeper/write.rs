@@ -125,8 +125,8 @@ impl Ephemerals {
             match multi.commit().await {
                 Ok(made) => break made,
                 Err(MultiWriteError::OperationFailed { source: zk::Error::NoNode, .. }) => {
-                    let counts = directories.iter().zip(self.tree.counts(&directories).await?);
-                    let missing = counts.filter(|(_, count)| count.is_none());
+                    let children = self.tree.children_of_each(&directories).await?;
+                    let missing = directories.iter().zip(children).filter(|(_, it)| it.is_none());
                     let making: Vec<_> = missing.map(|(path, _)| self.make(client, path)).collect();
                     try_join_all(making).await?;
                 }
@@ -138,15 +138,15 @@ impl Ephemerals {
             _ => None,
         });
         let paths: Vec<_> = paths.collect();
-        // A multi does not tell the zxid that it was given. The entries are read after the counts,
+        // A multi does not tell the zxid that it was given. The entries are read after the lists,
         // so that an only child is known to be ours.
-        let (counts, nodes) =
-            tokio::join!(biased; self.tree.counts(&directories), self.tree.get_all(&paths));
+        let (lists, nodes) = tokio::join!(biased; self.tree.children_of_each(&directories), self.tree.get_all(&paths));
         // One directory that may not be read is for its own claim to find out, not for all.
-        let counts = counts.unwrap_or_else(|_| vec![None; directories.len()]);
+        let lists = lists.unwrap_or_else(|_| vec![None; directories.len()]);
         let nodes = nodes.unwrap_or_default();
-        let alone = |count| (count == Some(1)).then(|| Line { total: 1, ..Line::default() });
-        let joined = nodes.into_iter().zip(counts).filter_map(|(own, n)| Some((own?, alone(n))));
+        let alone =
+            |list: Option<Vec<_>>| (list?.len() == 1).then(|| Line { total: 1, ..Line::default() });
+        let joined = nodes.into_iter().zip(lists).filter_map(|(own, it)| Some((own?, alone(it))));
         // Whatever has gone wrong since the write, the entries must be recovered.
         Some(joined.collect::<Vec<_>>())
             .filter(|joined| joined.len() == ticket.places.len())

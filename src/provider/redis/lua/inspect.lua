@@ -69,13 +69,20 @@ lazily(Inspect, function()
   function Inspect.List(query)
     local function past(key, kind) return '(k' .. key .. '\0' .. kind .. '\255' end
     local from = query.after and past(query.after[1], KINDS[query.after[2]]) or '[k' .. query.prefix
-    local keys = {}
+    local keys, last_key, last_kind = {}, nil, nil
     while true do
-      local member = call('ZRANGEBYLEX', INDEX, from, '(k' .. query.prefix .. '\255', 'LIMIT', 0, 1)[1]
-      if not member or #keys == query.limit then return { Page = { keys = keys, more = member ~= nil } } end
-      local ends = member:find('\0', 1, true)
-      local key, kind = member:sub(2, ends - 1), tonumber(member:sub(ends + 1, ends + 1))
-      keys[#keys + 1], from = key_info(key, kind, LISTED_CLAIMS_MAX), past(key, kind)
+      -- A long queue may fill this, and the next round starts past it.
+      local members = call('ZRANGEBYLEX', INDEX, from, '(k' .. query.prefix .. '\255', 'LIMIT', 0, 32)
+      if #members == 0 then return { Page = { keys = keys, more = false } } end
+      for _, member in ipairs(members) do
+        local ends = member:find('\0', 1, true)
+        local key, kind = member:sub(2, ends - 1), tonumber(member:sub(ends + 1, ends + 1))
+        if key ~= last_key or kind ~= last_kind then
+          if #keys == query.limit then return { Page = { keys = keys, more = true } } end
+          keys[#keys + 1], last_key, last_kind = key_info(key, kind, LISTED_CLAIMS_MAX), key, kind
+        end
+      end
+      from = past(last_key, last_kind)
     end
   end
 

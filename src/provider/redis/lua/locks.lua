@@ -7,10 +7,16 @@ function Locks.behind(key) return 'k' .. key .. '\0001b' end
 local function queue_of(key) return get('l' .. key) or { front = 0, behind = 0, held = 0 } end
 local function waiting_on(queue) return queue.front + queue.behind - queue.held end
 
+-- Kept beside the claims, or it would be stored with them.
+local locks_by_key = {}
+
 function Locks.on(claim, key)
-  for _, lock in ipairs(claim.locks) do
-    if lock.key == key then return lock end
+  local locks = claim.locks
+  if not locks_by_key[locks] then
+    locks_by_key[locks] = {}
+    for _, lock in ipairs(locks) do locks_by_key[locks][lock.key] = lock end
   end
+  return locks_by_key[locks][key]
 end
 
 local function conflicts(queue, lock)
@@ -128,7 +134,7 @@ function Locks.waiters(key, most)
   for _, claim in ipairs(queue.front > queue.held and claims_in(Locks.front(key)) or {}) do
     if not claim.held and #waiters < most then table.insert(waiters, claim) end
   end
-  for _, claim in ipairs(claims_in(Locks.behind(key), most - #waiters)) do
+  for _, claim in ipairs(queue.behind > 0 and claims_in(Locks.behind(key), most - #waiters) or {}) do
     table.insert(waiters, claim)
   end
   return waiters
