@@ -135,6 +135,10 @@ impl Replica {
     }
 
     fn members(&self, now: &Metrics, leader: Option<u64>) -> Vec<model::Member> {
+        // Until the change that brings a voter in is committed whole, the old voters' majority is
+        // needed too, and an operator who counted on the new one could lose the quorum.
+        let committed = now.committed_membership_config.membership().get_joint_config();
+        let old_voters = committed.first().filter(|_| now.state.is_leader());
         let describe = |(&directory, member): (&u64, &super::Member)| {
             let matched = now.replication.as_ref().and_then(|matched| *matched.get(&directory)?);
             let lag = matched
@@ -142,7 +146,8 @@ impl Replica {
             model::Member {
                 id: member.id,
                 address: self.peers.address(member).to_owned(),
-                voter: now.membership_config.voter_ids().any(|voter| voter == directory),
+                voter: now.membership_config.voter_ids().any(|voter| voter == directory)
+                    && old_voters.is_none_or(|voters| voters.contains(&directory)),
                 reachable: is_reachable(now, directory) || leader == Some(directory),
                 lag: if leader == Some(directory) { Some(0) } else { lag },
             }
