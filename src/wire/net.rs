@@ -92,14 +92,30 @@ impl Network for Tcp {
     }
 
     async fn listen(&self, address: &str) -> io::Result<(SocketAddr, Incoming)> {
-        let listener = TcpListener::bind(address).await?;
-        let bound = listener.local_addr()?;
+        let listener = Listener(TcpListener::bind(address).await?);
+        let bound = listener.0.local_addr()?;
         let accept = stream::poll_fn(move |cx| {
             listener
                 .poll_accept(cx)
                 .map(|accepted| Some(accepted.and_then(|(stream, _)| Self::connection(stream))))
         });
         Ok((bound, Box::pin(accept)))
+    }
+}
+
+/// Frees its port when it is dropped. Closing alone would not, while a child that the application is
+/// spawning has a copy of the socket.
+struct Listener(TcpListener);
+
+impl Listener {
+    fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        self.0.poll_accept(cx)
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
     }
 }
 
@@ -218,5 +234,21 @@ impl<P: Clone + Send + Sync + 'static> tonic::transport::server::Connected for C
 
     fn connect_info(&self) -> P {
         self.peer.clone()
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dropped_listener_frees_its_port_though_a_copy_of_it_is_open() {
+        let listener = Listener(TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let address = listener.0.local_addr().unwrap();
+        let _copy = listener.0.as_fd().try_clone_to_owned().unwrap();
+        drop(listener);
+        TcpListener::bind(address).await.unwrap();
     }
 }

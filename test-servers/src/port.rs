@@ -5,6 +5,8 @@ use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use rustix::net::{Shutdown, shutdown};
+
 /// Below the kernel's range for outgoing connections, so none of those takes one.
 const PORTS: Range<u16> = 10_000..30_000;
 
@@ -18,7 +20,7 @@ pub fn free_ports(count: u16) -> u16 {
     fs::create_dir_all(&folder).unwrap();
     let take = |port: u16| {
         let file = File::create(folder.join(port.to_string())).unwrap();
-        (file.try_lock().is_ok() && TcpListener::bind(("127.0.0.1", port)).is_ok()).then_some(file)
+        (file.try_lock().is_ok() && is_free(port)).then_some(file)
     };
     let mut taken = TAKEN.lock().unwrap();
     for first in PORTS.skip(taken.len()) {
@@ -28,6 +30,12 @@ pub fn free_ports(count: u16) -> u16 {
         }
     }
     panic!("no {count} consecutive ports are free");
+}
+
+fn is_free(port: u16) -> bool {
+    // A child that another test is spawning may have a copy of the socket, and would keep it listening.
+    TcpListener::bind(("127.0.0.1", port))
+        .is_ok_and(|probe| shutdown(probe, Shutdown::Both).is_ok())
 }
 
 /// A free port, as `127.0.0.1:PORT`.
