@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, StreamExt};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::stream::deposed;
 use super::{Leader, Service, watchers};
 use crate::model::{
-    Answer, Backup, Error, Freshness, Leadership, MemberChange, Query, Result, Status,
+    Answer, Backup, Error, ErrorKind, Freshness, Leadership, MemberChange, Query, Result, Status,
 };
 use crate::wire::{Attached, Changes, Frame, Hello, Link, Located, pb};
 
 /// How long a call waits for there to be a leader, and for a majority to confirm one. An election
 /// fits, so callers ride it out; a node without a quorum says so promptly.
 const PATIENCE: Duration = Duration::from_secs(1);
+const REREAD_PAUSE: Duration = Duration::from_millis(20);
 /// How long a leader is given to change the members.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a call waits for the leader to change.
@@ -30,7 +33,7 @@ fn no_quorum() -> Error {
 }
 
 async fn in_time<T>(needs_majority: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, needs_majority).await.map_err(|_| no_quorum())
+    timeout(PATIENCE, needs_majority).await.map_err(|_| no_quorum())
 }
 
 impl Front {
@@ -40,7 +43,7 @@ impl Front {
         wanted: impl Fn(&Leader) -> bool,
     ) -> Result<Leader> {
         let mut leaders = self.service.leader.clone();
-        match tokio::time::timeout(patience, leaders.wait_for(wanted)).await {
+        match timeout(patience, leaders.wait_for(wanted)).await {
             Ok(Ok(leader)) => Ok(leader.clone()),
             Ok(Err(_)) => Err(Error::unavailable("the node has stopped")),
             Err(_) => Err(no_quorum()),
@@ -71,6 +74,42 @@ impl Front {
             result = call => result,
             () = self.ended(leadership) => Err(deposed()),
         }
+    }
+
+    /// Makes a read again while there is patience left: a leader may be slow to be confirmed, or be
+    /// replaced meanwhile. That is left to the node that the caller reached.
+    async fn riding_out<T, F: Future<Output = Result<T>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<T> {
+        let until = Instant::now() + PATIENCE;
+        let mut outcome = read().await;
+        while self.forwards && outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Unavailable)
+        {
+            let again = sleep(REREAD_PAUSE).then(|()| read());
+            let Ok(next) = timeout_at(until, again).await else { break };
+            outcome = next;
+        }
+        outcome
+    }
+
+    async fn current_answer(&self, query: &Query) -> Result<Answer> {
+        if let Leader::Other { leadership, link, .. } = self.leader().await? {
+            return self.forward(leadership, link.query(query.clone(), Freshness::Current)).await;
+        }
+        // Believing that it leads proves nothing: a cut-off leader believes so too. And a holder
+        // that was told early must find itself, not the one before it.
+        tokio::try_join!(self.catch_up(), in_time(self.service.machine.hand_overs_applied()))?;
+        self.service.machine.lock().state.query(query)
+    }
+
+    /// The status according to a leader that a majority has confirmed.
+    async fn leaders_status(&self) -> Result<Status> {
+        let Leader::Other { leadership, link, .. } = self.leader().await? else {
+            return self.catch_up().await.map(|()| self.own_status(true));
+        };
+        let status = self.forward(leadership, link.status()).await?;
+        if status.quorum { Ok(status) } else { Err(no_quorum()) }
     }
 
     async fn catch_up(&self) -> Result<()> {
@@ -107,15 +146,10 @@ impl Link for Front {
     }
 
     async fn query(&self, query: Query, freshness: Freshness) -> Result<Answer> {
-        if freshness == Freshness::Current {
-            if let Leader::Other { leadership, link, .. } = self.leader().await? {
-                return self.forward(leadership, link.query(query, freshness)).await;
-            }
-            // Believing that it leads proves nothing: a cut-off leader believes so too. And a holder
-            // that was told early must find itself, not the one before it.
-            tokio::try_join!(self.catch_up(), in_time(self.service.machine.hand_overs_applied()))?;
+        match freshness {
+            Freshness::Current => self.riding_out(|| self.current_answer(&query)).await,
+            Freshness::Stale => self.service.machine.lock().state.query(&query),
         }
-        self.service.machine.lock().state.query(&query)
     }
 
     async fn watch(&self, prefix: String) -> Result<Changes> {
@@ -124,14 +158,8 @@ impl Link for Front {
     }
 
     async fn status(&self) -> Result<Status> {
-        Ok(match self.leader().await {
-            Ok(Leader::Other { leadership, link, .. }) => {
-                let leaders_view = self.forward(leadership, link.status()).await;
-                leaders_view.unwrap_or_else(|_| self.own_status(false))
-            }
-            Ok(_) => self.own_status(self.catch_up().await.is_ok()),
-            Err(_) => self.own_status(false),
-        })
+        let status = self.riding_out(|| self.leaders_status()).await;
+        Ok(status.unwrap_or_else(|_| self.own_status(false)))
     }
 
     async fn stats(&self) -> Result<pb::StatsResponse> {
@@ -150,7 +178,7 @@ impl Link for Front {
             return self.service.log.change_members(change).await;
         };
         // Not cut short by a new leader, as that may be the very change that was asked for.
-        let changed = tokio::time::timeout(CHANGE_PATIENCE, link.change_members(change)).await;
+        let changed = timeout(CHANGE_PATIENCE, link.change_members(change)).await;
         changed.map_err(|_| Error::unavailable("the leader did not answer"))?
     }
 

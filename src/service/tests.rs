@@ -17,6 +17,8 @@ use crate::wire::{Attached, Frame, Hello};
 
 const FIRST: Leadership = Leadership { term: 1, node: 1 };
 const TTL: Duration = Duration::from_secs(10);
+/// How long the log waits for a majority to confirm its leader.
+const CONFIRMING: Duration = Duration::from_millis(200);
 
 struct Proposal {
     leadership: Leadership,
@@ -50,7 +52,8 @@ impl Log for HeldLog {
         if self.has_majority.load(Ordering::Relaxed) {
             Ok(())
         } else {
-            std::future::pending().await
+            tokio::time::sleep(CONFIRMING).await;
+            Err(Error::unavailable("no majority has answered"))
         }
     }
 
@@ -274,6 +277,19 @@ async fn a_leader_without_a_majority_answers_only_stale_questions() {
     assert_eq!(refusal.kind(), ErrorKind::Unavailable);
     assert_eq!(link.query(check, Freshness::Stale).await, Ok(Answer::Live(false)));
     assert!(!link.status().await.unwrap().quorum);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_ride_out_a_majority_that_is_briefly_silent() {
+    let bench = Bench::new();
+    let link = bench.service.link();
+    let check =
+        link.query(Query::Check { key: Key::new("k").unwrap(), token: 1 }, Freshness::Current);
+    let (answer, status, ()) = tokio::join!(check, link.status(), async {
+        tokio::time::sleep(3 * CONFIRMING).await;
+        bench.log.has_majority.store(true, Ordering::Relaxed);
+    });
+    assert_eq!((answer, status.unwrap().quorum), (Ok(Answer::Live(false)), true));
 }
 
 #[tokio::test(start_paused = true)]
