@@ -23,7 +23,7 @@ const MYSQL_NO_SAVEPOINT: u16 = 1305;
 const POSTGRES_IN_FAILED_TRANSACTION: &str = "25P02";
 
 /// The transaction keeps its locks for this long at most, while a replacement connects.
-const REPLACING_MAX: Duration = Duration::from_secs(1);
+const REPLACING_MAX: Duration = Duration::from_secs(5);
 
 /// Dropping it rolls back.
 pub(super) struct Connection<DB: Database> {
@@ -103,8 +103,9 @@ impl<DB: Database> Drop for Connection<DB> {
         {
             let source = twin(&self.pool, 1, REPLACING_MAX);
             runtime.spawn(async move {
-                if let Ok(fresh) = source.acquire().await {
-                    *transaction = fresh.detach();
+                match source.acquire().await {
+                    Ok(fresh) => *transaction = fresh.detach(),
+                    Err(error) => tracing::warn!(%error, "cannot replace a connection; the pool may be one short"),
                 }
             });
         }
