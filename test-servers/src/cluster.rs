@@ -14,11 +14,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts `size` nodes of the `tenure` program at `binary`, and waits for a quorum.
+    /// Starts `size` nodes of the `tenure` program at `binary`, and waits until all serve.
     pub fn start(binary: impl Into<PathBuf>, size: usize) -> Self {
         let mut cluster = Self::plan(binary, size);
         cluster.iter_mut().for_each(|node| node.start());
-        cluster.leader();
+        cluster.wait_until_whole();
         cluster
     }
 
@@ -61,7 +61,7 @@ impl Cluster {
             serve.arg("--dir").arg(cluster.data_dir(index));
             cluster.fleet.add(address, serve).start();
         }
-        cluster.leader();
+        cluster.wait_until_whole();
         cluster
     }
 

@@ -68,6 +68,11 @@ pub fn ask(address: &str, command: &str) -> Option<String> {
     socket.read_to_string(&mut answer).ok().map(|_| answer)
 }
 
+/// A server's list of sessions and their znodes.
+pub fn dump(address: &str) -> String {
+    wait_for("ZooKeeper to answer", || ask(address, "dump"))
+}
+
 /// A server's role, once it is serving.
 fn mode(address: &str) -> Option<String> {
     Some(ask(address, "srvr")?.lines().find_map(|line| line.strip_prefix("Mode: "))?.to_owned())

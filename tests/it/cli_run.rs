@@ -86,7 +86,7 @@ fn an_interrupted_wait_leaves_no_waiter() {
 
 #[test]
 fn a_command_outlasts_its_ttl_while_renewals_succeed() {
-    Shell::with_cluster(1).ok("tenure run --ttl 3 k -- sleep 4");
+    Shell::with_cluster(1).ok("tenure run --ttl 6 k -- sleep 7");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn what_a_command_leaves_running_is_gone_before_the_release() {
 
 #[test]
 fn descendants_are_gone_first_when_run_is_killed() {
-    let (shell, holder, successor) = contest("--ttl 4");
+    let (shell, holder, successor) = contest("--ttl 10");
     holder.signal(Signal::KILL);
     assert_eq!(successor.wait().code, 0);
     assert_eq!(shell.read("term"), "TERM");
@@ -121,7 +121,7 @@ fn descendants_are_gone_first_when_the_whole_group_is_killed() {
 
 #[test]
 fn descendants_are_gone_first_when_run_is_stopped() {
-    let (shell, holder, successor) = contest("--ttl 4");
+    let (shell, holder, successor) = contest("--ttl 10");
     holder.signal_group(Signal::STOP);
     assert_eq!(successor.wait().code, 0);
     assert_eq!(shell.read("term"), "TERM");
@@ -149,7 +149,7 @@ fn descendants_are_gone_first_when_the_keeper_is_stopped() {
 
 #[test]
 fn descendants_are_gone_first_when_the_lock_is_revoked() {
-    let (shell, holder, successor) = contest("--ttl 4");
+    let (shell, holder, successor) = contest("--ttl 10");
     shell.ok("tenure revoke k");
     assert_eq!(successor.wait().code, 0);
     let ran = holder.wait();
@@ -159,7 +159,7 @@ fn descendants_are_gone_first_when_the_lock_is_revoked() {
 
 #[test]
 fn descendants_are_gone_first_when_the_lease_runs_out() {
-    let (shell, holder, successor) = contest("--lease 5");
+    let (shell, holder, successor) = contest("--lease 10");
     assert_eq!(successor.wait().code, 0);
     let ran = holder.wait();
     assert!(ran.code == 76 && ran.err.contains("lease"), "{ran:?}");

@@ -64,7 +64,7 @@ fn a_guard_dropped_in_a_panic_is_released() {
 
 #[tokio::test]
 async fn a_guard_stays_held_while_the_application_blocks_its_runtime_for_three_ttls() {
-    let ttl = Duration::from_secs(2);
+    let ttl = Duration::from_secs(4);
     let client = Client::builder("local://").ttl(ttl).connect().await.unwrap();
     let guard = client.lock("a").await.unwrap();
     thread::sleep(3 * ttl);

@@ -178,13 +178,14 @@ async fn ten_thousand_buyers_buy_exactly_a_hundred_items_while_the_leader_is_kil
         shops.push(connect(&cluster).await.stock());
     }
     shops[0].add([("ticket", 100)]).await.unwrap();
-    let (sold, abandoned) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+    // Whoever else abandons a reservation, this one must come back for all to be sold.
+    shops[0].reserve([("ticket", 1)]).expires_in(Duration::from_millis(300)).await.unwrap();
+    let sold = Arc::new(AtomicU64::new(0));
     // No buyer but the first few can pay until the leader is dead, so that it dies mid-sale.
     let (killed, until_killed) = tokio::sync::watch::channel(false);
     let mut buyers = JoinSet::new();
     for (buyer, shop) in shops.iter().cycle().take(10_000).cloned().enumerate() {
-        let (sold, abandoned, mut until_killed) =
-            (sold.clone(), abandoned.clone(), until_killed.clone());
+        let (sold, mut until_killed) = (sold.clone(), until_killed.clone());
         buyers.spawn(async move {
             let (id, pays) = (format!("order-{buyer}"), buyer % 4 != 0);
             let hold = if pays { PATIENCE } else { Duration::from_millis(300) };
@@ -199,7 +200,6 @@ async fn ten_thousand_buyers_buy_exactly_a_hundred_items_while_the_leader_is_kil
                 }
             }
             if !pays {
-                abandoned.fetch_add(1, Ordering::SeqCst);
                 return;
             }
             if sold.load(Ordering::SeqCst) >= 1 || buyer % 3 == 0 {
@@ -219,7 +219,6 @@ async fn ten_thousand_buyers_buy_exactly_a_hundred_items_while_the_leader_is_kil
     buyers.join_all().await;
 
     assert_eq!(sold.load(Ordering::SeqCst), 100);
-    assert!(abandoned.load(Ordering::SeqCst) > 0);
     let left = shops[0].get("ticket").await.unwrap();
     assert_eq!((left.available, left.reserved), (0, 0));
 }

@@ -27,7 +27,6 @@ fn channel(cluster: &Cluster, index: usize) -> Channel {
 
 /// A client of each node.
 fn apis<const N: usize>(cluster: &Cluster) -> [Api; N] {
-    cluster.wait_until_whole();
     std::array::from_fn(|index| TenureClient::new(channel(cluster, index)))
 }
 

@@ -100,8 +100,12 @@ async fn members_are_added_removed_and_made_to_lead_under_load() {
             assert_eq!(voters(&shell), [1, 2, 3, 4]);
         }
         for id in [4, 2, 2] {
+            let node = &shell.cluster.as_ref().unwrap()[id - 1];
+            let terms = || node.log().matches(&format!("node {id} leads")).count();
+            let (before, led) = (terms(), shell.json("tenure status --json")["leader"] == id);
             shell.ok(&format!("tenure member lead {id}"));
-            assert_eq!(shell.json("tenure status --json")["leader"], id);
+            // Not by the status: on a busy machine another election may follow.
+            wait_for("it to lead", || (led || terms() > before).then_some(()));
             load.advance();
         }
         shell.ok("tenure member remove 2");

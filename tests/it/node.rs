@@ -93,6 +93,8 @@ async fn a_node_that_the_log_has_left_behind_catches_up_from_a_checkpoint() {
     nodes.start(1..=3).await;
     nodes.settled().await;
     nodes.stop([3]).await;
+    let first_file = |id| nodes.dir(id).join(format!("log/{:020}.wal", 0));
+    assert!(first_file(3).exists());
     // Enough for the checkpoint to travel in several parts.
     let (client, padding) = (nodes.client(), "x".repeat(1000));
     for claim in 0..2 {
@@ -104,11 +106,8 @@ async fn a_node_that_the_log_has_left_behind_catches_up_from_a_checkpoint() {
     eventually("the log to be purged", async || {
         let keys = (0..1000).map(|key| format!("churn/{key}/{padding}"));
         client.lock_all(keys).wait(PATIENCE).await.unwrap().release().await.unwrap();
-        let oldest = fs::read_dir(nodes.dir(leader).join("log")).unwrap();
-        let has_first = oldest
-            .flatten()
-            .any(|file| file.file_name().to_string_lossy().ends_with("00_000_000_000.wal"));
-        (!has_first && nodes.checkpoints(leader).first() > Some(&purged)).then_some(())
+        (!first_file(leader).exists() && nodes.checkpoints(leader).first() > Some(&purged))
+            .then_some(())
     })
     .await;
 

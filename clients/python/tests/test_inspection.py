@@ -3,7 +3,7 @@ import os
 import pytest
 
 import tenure
-from servers import Cluster
+from servers import Cluster, wait_until
 from support import until_use
 
 
@@ -52,8 +52,10 @@ def test_an_election_passes_to_the_next_candidate(client, other, pool):
 def test_without_a_quorum_guards_are_lost_and_stale_reads_work(fleet):
     cluster = Cluster(fleet, 3)
     with tenure.connect(cluster.url, ttl=3, connect_timeout=2) as client:
+        # An attempt to open a session that was given up may leave one, until its ttl ends.
+        wait_until("one session", lambda: client.status().sessions == 1)
         status = client.status()
-        assert (status.quorum, status.sessions) == (True, 1)
+        assert status.quorum
         assert [it.address for it in status.members] == [it.address for it in cluster.nodes]
         client.stock().add({"a": 1})
         guard, leader = client.lock("k").acquire(), cluster.leader()

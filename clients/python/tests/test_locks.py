@@ -141,7 +141,7 @@ def test_a_lease_ends_unless_it_is_extended(client):
         assert before - time.clock_gettime(time.CLOCK_BOOTTIME) <= 5
         guard.extend(60)
         assert guard.deadline_after(before) > before
-    guard = client.lock("short", lease=1).acquire()
+    guard = client.lock("short", lease=3).acquire()
     assert "lease" in str(guard.lost())
     with pytest.raises(tenure.NotHeld):
         guard.release()

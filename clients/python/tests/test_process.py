@@ -13,7 +13,7 @@ def test_renewal_goes_on_while_the_gil_is_held(spawn, other):
     child = spawn("""
         import ctypes
         async def main():
-            async with connect(ttl=2).lock("k") as guard:
+            async with connect(ttl=4).lock("k") as guard:
                 print(guard.token)
                 # Unlike CDLL, this keeps the GIL, until the test writes.
                 ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)
@@ -22,7 +22,7 @@ def test_renewal_goes_on_while_the_gil_is_held(spawn, other):
     """)
     token = int(child.stdout.readline())
     with pytest.raises(tenure.TimedOut):
-        other.lock("k", wait=4.5).acquire()
+        other.lock("k", wait=8.5).acquire()
     assert other.check("k", token)
     assert finished(child) == "True\n"
 

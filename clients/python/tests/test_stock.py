@@ -43,10 +43,10 @@ def test_a_reservation_settles_once(client):
 
 def test_a_reservation_expires(client):
     stock = client.stock()
-    stock.add({"a": 1})
     with client.watch("a") as changes:
+        stock.add({"a": 1})
         stock.reserve({"a": 1}, id="late", expires_in=0.05)
-        seen = [changes.next(timeout=30) for _ in range(2)]
+        _added, *seen = (changes.next(timeout=30) for _ in range(3))
     assert [(it.what, it.reservation) for it in seen] == [("reserved", "late"), ("expired", "late")]
     with pytest.raises(tenure.Expired):
         stock.confirm("late")

@@ -12,7 +12,7 @@ use clap::value_parser;
 use futures_util::future::try_join_all;
 use indicatif::{HumanBytes, HumanCount};
 use tenure::Client;
-use test_servers::Cluster;
+use test_servers::{Cluster, PATIENCE};
 use tokio::time::{Instant, interval, sleep_until};
 
 use self::gauge::Gauge;
@@ -59,7 +59,7 @@ pub async fn run(options: &Options) -> Result<bool> {
 
 async fn soak(options: &Options) -> Result<bool> {
     let mut cluster = Cluster::start(&options.tenure, NODES);
-    let client = Client::connect(cluster.url()).await?;
+    let client = Client::builder(cluster.url()).connect_timeout(PATIENCE).connect().await?;
     let mut gauges = Gauges::new(&cluster);
     let (began, taken) = (Instant::now(), Arc::new(AtomicU64::new(0)));
     let (keys, duration) = (options.keys, options.duration);

@@ -64,7 +64,8 @@ pub fn addresses(fleet: &Fleet) -> Vec<String> {
     fleet.iter().map(|server| server.address.clone()).collect()
 }
 
-const TTL: Duration = Duration::from_secs(2);
+/// A session outlasts a stall of two thirds of this.
+const TTL: Duration = Duration::from_secs(4);
 
 pub fn all() -> Vec<Backend> {
     let mut all = vec![
@@ -93,14 +94,14 @@ pub fn all() -> Vec<Backend> {
             name: "etcd",
             url_like: "etcd://127.0.0.1",
             reach: Reach::ByProxy,
-            ttl: 2 * TTL,
+            ttl: TTL,
             start: etcd,
         },
         Backend {
             name: "zookeeper",
             url_like: "zookeeper://127.0.0.1",
             reach: Reach::ByProxy,
-            ttl: 2 * TTL,
+            ttl: TTL,
             start: zookeeper,
         },
     ];

@@ -29,10 +29,7 @@ async fn a_lost_grant_reply_makes_one_claim(world: World) {
     assert!(is_free(&ann, "k").await);
     wires.all(Proxy::hold_replies);
     let acquire = tokio::spawn(ann.lock("k").wait_forever().into_future());
-    // A provider that reads before it writes gets those replies, one at a time.
-    while tokio::time::timeout(BRIEF, until_counts(&bob, "k", (1, 0))).await.is_err() {
-        wires.all(Proxy::pass_held);
-    }
+    wires.pass_held_until(async || counts(&bob, "k").await == (1, 0)).await;
     wires.all(Proxy::reset);
     wires.all(Proxy::heal);
     let guard = granted(acquire).await;

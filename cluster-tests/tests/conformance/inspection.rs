@@ -83,6 +83,7 @@ async fn an_observer_follows_an_election(world: World) {
 }
 
 async fn status_reports_a_quorum(world: World) {
-    let status = world.client().await.status().await.unwrap();
-    assert!(status.quorum && !status.members.is_empty(), "{status:?}");
+    let ann = world.client().await;
+    eventually("there is a quorum", async || ann.status().await.unwrap().quorum).await;
+    assert!(!ann.status().await.unwrap().members.is_empty());
 }

@@ -117,7 +117,7 @@ async fn a_write_whose_reply_is_lost_takes_effect_once(world: World) {
     let (stock, (ann, wires)) = (stocked(&world, 5).await, world.wired(30 * SECOND).await);
     wires.all(test_servers::Proxy::hold_replies);
     let subtract = tokio::spawn(ann.stock().subtract([("sku", 2)]).into_future());
-    eventually("the write has landed", async || level(&stock, "sku").await == (3, 0)).await;
+    wires.pass_held_until(async || level(&stock, "sku").await == (3, 0)).await;
     wires.all(test_servers::Proxy::reset);
     wires.all(test_servers::Proxy::heal);
     assert_eq!(granted(subtract).await[0].available, 3);

@@ -110,6 +110,23 @@ impl Wires {
     pub fn all(&self, switch: fn(&Proxy)) {
         self.0.iter().for_each(switch);
     }
+
+    /// A provider may need replies before it writes. It gets those that are held, a few at a time.
+    pub async fn pass_held_until(&self, mut has_landed: impl AsyncFnMut() -> bool) {
+        let mut since = Instant::now();
+        eventually("the write has landed", async || {
+            let is_due = since.elapsed() >= BRIEF;
+            if has_landed().await {
+                return true;
+            }
+            if is_due {
+                self.all(Proxy::pass_held);
+                since = Instant::now();
+            }
+            false
+        })
+        .await;
+    }
 }
 
 impl Deref for Wires {

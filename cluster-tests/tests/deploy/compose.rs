@@ -80,7 +80,7 @@ fn the_cluster_survives_a_partition_a_new_address_and_a_lost_volume() {
     assert_eq!(inspect(&nodes[0], "{{.Config.User}}"), "65532:65532");
     let published = run(&mut docker(["port", &nodes[0], "7420"]));
     assert!(published.starts_with("127.0.0.1:"), "{published}");
-    run(Command::new(TENURE).args(["ready", &published]));
+    run(Command::new(TENURE).args(["ready", "--wait", "1m", &published]));
     let stranger = agent().get(format!("http://{published}/api/cluster")).call().unwrap();
     assert!(stranger.status().is_client_error(), "{stranger:?}");
 

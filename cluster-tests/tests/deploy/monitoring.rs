@@ -81,8 +81,8 @@ fn prometheus_scrapes_all_that_the_rules_the_dashboard_and_the_docs_name() {
         });
     }
 
-    let scraped =
-        Value::from(query(r#"count by (__name__) ({__name__=~"tenure_.*"})"#)).to_string();
+    // Unlike an instant query, this still has the leader's series if its last scrape was missed.
+    let scraped = Value::from(query(r#"last_over_time({__name__=~"tenure_.*"}[1h])"#)).to_string();
     let scraped = metrics_in(&scraped);
     for file in ["prometheus/alerts.yml", "grafana/dashboard.json"] {
         let text = read(file);

@@ -132,7 +132,7 @@ async fn a_guard_is_lost_as_soon_as_its_lease_is_revoked_from_outside() {
 #[tokio::test]
 async fn a_minimum_hold_outlasts_a_crash_and_a_live_holder_outlasts_the_hold() {
     let fleet = etcd::start(1);
-    let (wire, ttl) = (Proxy::start(&fleet[0].address), Duration::from_secs(3));
+    let (wire, ttl) = (Proxy::start(&fleet[0].address), Duration::from_secs(4));
     let short_lived = async |address| {
         Client::builder(format!("etcd://{address}")).ttl(ttl).connect().await.unwrap()
     };

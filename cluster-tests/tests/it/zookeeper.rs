@@ -40,7 +40,7 @@ async fn an_entry_that_arrives_after_its_join_was_given_up_is_deleted() {
     direct.heal();
     let guard = ann.lock("late").wait(PATIENCE).await.unwrap();
 
-    let nodes = zookeeper::ask(address, "dump").unwrap();
+    let nodes = zookeeper::dump(address);
     let own = nodes.split_whitespace().find(|path| path.contains("/late/_c_")).unwrap();
     // `_c_`, three groups for the session, the attempt, the claim, the marker and the sequence.
     let mut parts: Vec<_> = own.split('-').collect();
@@ -153,7 +153,7 @@ async fn order_is_right_past_the_end_of_the_sequence_numbers() {
         waiters.push(wait_for_lock(client, "worn"));
         until_counts(&clients[0], "worn", (1, waiting)).await;
     }
-    let names = zookeeper::ask(&fleet[0].address, "dump").unwrap();
+    let names = zookeeper::dump(&fleet[0].address);
     assert!(
         names.matches("lock-2147483647").count() + names.matches("lock--").count() >= 3,
         "{names}"
@@ -184,7 +184,7 @@ async fn a_login_keeps_others_out_of_its_chroot_and_base_path() {
     let ann = connect(&url("ann:hunter2%2F@")).await;
     let _guard = ann.lock("a/b").await.unwrap();
     let _permit = ann.semaphore("gpu", 1).await.unwrap();
-    let nodes = zookeeper::ask(&fleet[0].address, "dump").unwrap();
+    let nodes = zookeeper::dump(&fleet[0].address);
     assert!(nodes.contains("/apps/shop/own/locks/a%2Fb/_c_"), "{nodes}");
     for login in ["ann:hunter2@", ""] {
         assert_says(&refusal(&url(login)).await, ErrorKind::Denied, "user and password");

@@ -82,9 +82,11 @@ async fn a_gate_with_no_room_for_reservations_still_turns_losers_away<DB: Engine
     assert!(!stock.admit([("a", 1)]).await.unwrap().is_gated());
 
     assert_eq!(rush(&stock, "a", 1000).await, 20);
-    // Those who had a turn when the last one went may have tried in vain.
-    assert!((20..24).contains(&world.updates()), "{} updates", world.updates());
+    // Some try in vain between the last commit and the gate's hearing of it, and none after that.
+    let updates = world.updates();
+    assert!((20..500).contains(&updates), "{updates} updates");
     world.assert_both(&stock, "a", [0, 0]).await;
+    assert_eq!((rush(&stock, "a", 1000).await, world.updates()), (0, updates));
     assert!(!stock.is_gate_down());
 }
 

@@ -9,7 +9,7 @@ use tenure::wire::pb;
 use tenure::{Handle, SemaphoreLimits};
 
 use super::secured::{Secured, Visitor, denied};
-use crate::support::{TENURE, free_address};
+use crate::support::{TENURE, free_address, wait_for};
 
 /// Each may do all that those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -235,6 +235,7 @@ async fn admin_actions_are_logged_once_with_who_did_them() {
     cluster[index].command.args(["--log-format", "json"]);
     let text_bytes = cluster[index].log().len();
     cluster[index].start();
+    wait_for("it to listen", || cluster[index].log()[text_bytes..].find("listens on"));
     cluster.wait_until_whole();
     cluster.add_identities(&["ops --role admin"]).await;
 

@@ -42,9 +42,7 @@ impl DerefMut for Secured {
 
 impl Secured {
     pub fn start(size: usize) -> Self {
-        let cluster = Cluster::start_secured(TENURE, size);
-        cluster.wait_until_whole();
-        Self(cluster)
+        Self(Cluster::start_secured(TENURE, size))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -70,7 +70,6 @@ async fn metrics_count_what_happened_and_name_nothing_of_a_client() {
 #[tokio::test]
 async fn only_the_leader_counts_grants_and_reports_on_members() {
     let mut cluster = cluster(3);
-    cluster.wait_until_whole();
     let client = builder(&cluster).connect().await.unwrap();
     let _guard = client.lock("held").await.unwrap();
     let all: Vec<_> = cluster.iter().map(|node| wait_until(node, "holders", 1.0)).collect();
@@ -81,11 +80,14 @@ async fn only_the_leader_counts_grants_and_reports_on_members() {
 
     let old = cluster.leader();
     cluster[old].kill();
-    let new = wait_for("another leader", || Some(cluster.leader()).filter(|new| *new != old));
-    let now = wait_until(&cluster[new], &format!(r#"member_up{{member="{}"}}"#, old + 1), 0.0);
+    let (new, third, now) = wait_for("another leader to report on both members", || {
+        let new = Some(cluster.leader()).filter(|new| *new != old)?;
+        let (third, now) = (3 - old - new, scrape(&cluster[new]));
+        let of = |name, index: usize| now.get(&format!(r#"{name}{{member="{}"}}"#, index + 1));
+        let figures = [of("member_up", old), of("member_lag_entries", third)];
+        (figures == [Some(&0.0); 2]).then_some((new, third, now))
+    });
     assert!(now["leader_changes_total"] > all[new]["leader_changes_total"]);
-    let third = 3 - old - new;
-    wait_until(&cluster[new], &format!(r#"member_lag_entries{{member="{}"}}"#, third + 1), 0.0);
 
     cluster[third].kill();
     wait_until(&cluster[new], "has_leader", 0.0);
