@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
@@ -54,7 +53,7 @@ impl<DB: Database> SqlStock<DB> {
 
     /// Starts a transaction on a connection from the pool.
     pub async fn begin(&self) -> Result<Transaction<DB>> {
-        let _queueing = Counted::new(&self.gate.queueing);
+        let _place = self.gate.backlog.join();
         Ok(Transaction::new(self, Connection::begin(self.pool.clone()).await?))
     }
 
@@ -142,22 +141,6 @@ impl<DB: Database> SqlStock<DB> {
 
 fn first(counts: BoxFuture<'_, Result<Vec<u64>>>) -> BoxFuture<'_, Result<u64>> {
     Box::pin(async move { Ok(counts.await?[0]) })
-}
-
-/// Counts itself for as long as it lives.
-struct Counted<'a>(&'a AtomicU32);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicU32) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 impl<DB: Database> Clone for SqlStock<DB> {

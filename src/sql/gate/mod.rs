@@ -4,6 +4,7 @@
 //! what is available, which a commit confirms. Nothing here can cause overselling, so whatever goes
 //! wrong ends the same way: the table answers, and the item is reloaded.
 
+mod backlog;
 mod correction;
 mod load;
 mod pass;
@@ -13,7 +14,7 @@ mod settle;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -22,6 +23,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use self::backlog::Backlog;
 use self::load::Flight;
 pub(super) use self::pass::Ticket;
 use self::pass::{CALLS_MAX, Seen};
@@ -55,9 +57,7 @@ pub(super) struct Gate {
     pub side: Side,
     pub name: String,
     pub rate: AtomicU8,
-    /// How many transactions are waiting for a connection.
-    pub queueing: AtomicU32,
-    connections: u32,
+    pub backlog: Backlog,
     options: Options,
     client: Client,
     stock: Stock,
@@ -91,8 +91,7 @@ impl Gate {
             rows,
             side,
             rate: options.auto_adjust_rate.into(),
-            queueing: 0.into(),
-            connections,
+            backlog: Backlog::new(connections),
             stock: client.stock(),
             client,
             runtime: Handle::current(),

@@ -1,13 +1,11 @@
 //! Letting a buyer through, or turning it away.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Sleep, sleep};
 
 use super::{Gate, is_silence};
 use crate::model::{self, ErrorKind, StockLevel, random_bytes};
@@ -17,9 +15,6 @@ use crate::sql::{Error, Result};
 /// The most buyers of one process that ask the provider at once. The rest wait here, where one answer
 /// can turn many away, and cannot fill the leader's queue.
 pub(super) const CALLS_MAX: usize = 256;
-
-/// How often a process calls the provider while its database is the bottleneck.
-const BEAT: Duration = Duration::from_millis(20);
 
 /// A counter that was too low for somebody.
 #[derive(Clone, Copy)]
@@ -66,9 +61,9 @@ impl Ticket {
     /// Makes it a sale of `items`. Nobody waits for that: what is available is already right.
     pub fn confirm(mut self, items: Vec<Item>) {
         self.sold = Some(items);
-        if let Some(beat) = self.gate.beat() {
-            // The drop confirms it, so a runtime that shuts down before the beat does too.
-            self.gate.runtime.clone().spawn(beat.map(move |()| drop(self)));
+        if let Some(gathering) = self.gate.backlog.gathering() {
+            // The drop confirms it, so a runtime that shuts down meanwhile does too.
+            self.gate.runtime.clone().spawn(gathering.map(move |()| drop(self)));
         }
     }
 }
@@ -91,8 +86,8 @@ impl Gate {
         batch: &Batch,
     ) -> Result<(Option<Ticket>, Option<OwnedSemaphorePermit>)> {
         let arrived = Instant::now();
-        if let Some(beat) = self.beat() {
-            beat.await;
+        if let Some(gathering) = self.backlog.gathering() {
+            gathering.await;
         }
         if let Some(ticket) = self.pass(batch, arrived).await? {
             return Ok((Some(ticket), None));
@@ -105,17 +100,6 @@ impl Gate {
         Ok(match self.pass(batch, arrived).await? {
             Some(ticket) => (Some(ticket), None),
             None => (None, turn.ok()),
-        })
-    }
-
-    /// The next beat, if a whole pool's worth of transactions is waiting for a connection.
-    ///
-    /// Buyers then leave the database one by one, and each would cost the cluster a log entry of its
-    /// own. They have time to spare, so they call together, and so do other processes.
-    fn beat(&self) -> Option<Sleep> {
-        (self.queueing.load(Relaxed) >= self.connections).then(|| {
-            let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-            sleep(BEAT - Duration::from_micros((now.as_micros() % BEAT.as_micros()) as u64))
         })
     }
 
