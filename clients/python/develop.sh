@@ -19,15 +19,7 @@ install_tools() {
 
 # Puts the program $1 on the PATH. Unless it is there, that takes version $2 from conda-forge.
 from_conda_forge() {
-  local conda
-  PATH=$PATH:$work/$1/bin
-  ! command -v "$1" >/dev/null || return 0
-  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "This needs $1, which Debian lacks. Put it on the PATH, or put micromamba or conda there," \
-      "and it will be installed from conda-forge." >&2
-    exit 1
-  fi
-  "$conda" create --quiet --yes --prefix "$work/$1" --override-channels -c conda-forge "$1=$2"
+  command -v "$1" >/dev/null || PATH=$PATH:$(scripts/install-conda "$1" "$2")
 }
 
 # Builds the extension and the server in the profile `debug` or `release`, and makes both findable.

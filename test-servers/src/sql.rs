@@ -1,4 +1,4 @@
-//! MariaDB and PostgreSQL, each with an administrator who needs no password.
+//! MariaDB, MySQL and PostgreSQL, each with an administrator who needs no password.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -17,6 +17,7 @@ const NOBODY: u32 = 65534;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     MariaDb,
+    MySql,
     Postgres,
 }
 
@@ -41,7 +42,7 @@ impl Sql {
     pub fn start(kind: Kind, purpose: Use) -> Self {
         let mut sql = Self { kind, port: free_ports(1), fleet: Fleet::default() };
         let command = match kind {
-            Kind::MariaDb => sql.mariadb(purpose),
+            Kind::MariaDb | Kind::MySql => sql.mysql(purpose),
             Kind::Postgres => sql.postgres(purpose),
         };
         sql.fleet.add(format!("127.0.0.1:{}", sql.port), command).start();
@@ -53,7 +54,7 @@ impl Sql {
     pub fn create_database(&self, name: &str) -> String {
         self.ask(&format!("CREATE DATABASE {name}")).unwrap();
         match self.kind {
-            Kind::MariaDb => format!("mysql://root@127.0.0.1:{}/{name}", self.port),
+            Kind::MariaDb | Kind::MySql => format!("mysql://root@127.0.0.1:{}/{name}", self.port),
             Kind::Postgres => format!("postgres://postgres@127.0.0.1:{}/{name}", self.port),
         }
     }
@@ -61,7 +62,7 @@ impl Sql {
     /// The version, as the server gives it.
     pub fn version(&self) -> String {
         let version = match self.kind {
-            Kind::MariaDb => self.ask("SELECT version()"),
+            Kind::MariaDb | Kind::MySql => self.ask("SELECT version()"),
             Kind::Postgres => self.ask("SHOW server_version"),
         };
         version.unwrap().split(['-', ' ']).next().unwrap().to_owned()
@@ -71,7 +72,7 @@ impl Sql {
     pub fn statements_with(&self, text: &str) -> Vec<String> {
         // Preparing a statement is logged too, under other words.
         let (log, marks) = match self.kind {
-            Kind::MariaDb => {
+            Kind::MariaDb | Kind::MySql => {
                 let log = fs::read(self.fleet.dir().join("statements.log")).unwrap();
                 (String::from_utf8_lossy(&log).into_owned(), [" Execute\t", " Query\t"])
             }
@@ -81,7 +82,7 @@ impl Sql {
         ran.filter(|line| marks.iter().any(|mark| line.contains(mark))).map(str::to_owned).collect()
     }
 
-    fn mariadb(&self, purpose: Use) -> Command {
+    fn mysql(&self, purpose: Use) -> Command {
         let dir = self.fleet.dir();
         let command = |program: &str| {
             let mut command = Command::new(program);
@@ -93,10 +94,18 @@ impl Sql {
             command.args(getuid().is_root().then_some("--user=root"));
             command
         };
-        let mut install = command("mariadb-install-db");
-        run(install.args(["--auth-root-authentication-method=normal", "--skip-test-db"])).unwrap();
-
-        let mut server = command("mariadbd");
+        let mut server = if self.kind == Kind::MariaDb {
+            let options = ["--auth-root-authentication-method=normal", "--skip-test-db"];
+            run(command("mariadb-install-db").args(options)).unwrap();
+            command("mariadbd")
+        } else {
+            let program =
+                std::env::var("MYSQLD").expect("scripts/test sets MYSQLD to MySQL's server");
+            run(command(&program).arg("--initialize-insecure")).unwrap();
+            let mut server = command(&program);
+            server.arg("--mysqlx=OFF").args((purpose == Use::Testing).then_some("--sync-binlog=0"));
+            server
+        };
         server.args(["--bind-address=127.0.0.1", &format!("--port={}", self.port)]);
         server.arg(format!("--socket={}", dir.join("socket").display()));
         server.args(["--character-set-server=utf8mb4", "--max-connections=500"]);
@@ -135,7 +144,9 @@ impl Sql {
     /// Runs a statement through the server's own client.
     fn ask(&self, statement: &str) -> Result<String, String> {
         let (mut client, options) = match self.kind {
-            Kind::MariaDb => (Command::new("mariadb"), ["--no-defaults", "--user=root", "-Ne"]),
+            Kind::MariaDb | Kind::MySql => {
+                (Command::new("mariadb"), ["--no-defaults", "--user=root", "-Ne"])
+            }
             Kind::Postgres => {
                 (Command::new(postgres_program("psql")), ["-X", "--username=postgres", "-Atc"])
             }

@@ -1,4 +1,4 @@
-//! `tenure::sql` against real servers. Every case runs on MariaDB and on PostgreSQL.
+//! `tenure::sql` against real servers. Every case runs on MariaDB, MySQL and PostgreSQL.
 
 mod batches;
 mod correction;
@@ -19,6 +19,7 @@ use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
 use sqlx::{MySql, Postgres};
 use test_servers::PATIENCE;
+use test_servers::sql::Kind;
 use tokio::runtime::Runtime;
 
 use self::world::{Engine, Server, World};
@@ -49,7 +50,7 @@ fn runtime() -> Runtime {
 }
 
 /// The server starts with the first case that needs it, and stops when its last case is dropped.
-fn trials<DB: Engine>() -> impl Iterator<Item = Trial> {
+fn trials<DB: Engine>(kind: Kind) -> impl Iterator<Item = Trial> {
     let modules = [
         sale::cases::<DB>(),
         correction::cases(),
@@ -63,8 +64,8 @@ fn trials<DB: Engine>() -> impl Iterator<Item = Trial> {
     let server = Arc::new(OnceLock::new());
     modules.into_iter().flatten().enumerate().map(move |(number, (name, case))| {
         let (server, name) = (server.clone(), name.trim_start_matches("sql::"));
-        Trial::test(format!("{:?}::{name}", DB::KIND).to_lowercase(), move || {
-            let server = server.get_or_init(|| Arc::new(Server::start(DB::KIND))).clone();
+        Trial::test(format!("{kind:?}::{name}").to_lowercase(), move || {
+            let server = server.get_or_init(|| Arc::new(Server::start(kind))).clone();
             let run = async { case(World::new(server, number).await).await };
             Ok(runtime().block_on(async { tokio::time::timeout(3 * PATIENCE, run).await })?)
         })
@@ -74,12 +75,13 @@ fn trials<DB: Engine>() -> impl Iterator<Item = Trial> {
 fn main() -> ExitCode {
     match std::env::var(ROLE).as_deref() {
         Ok("example") => sql_sale::main().unwrap(),
-        Ok("MariaDb buyers") => runtime().block_on(sale::buyers::<MySql>()),
-        Ok("Postgres buyers") => runtime().block_on(sale::buyers::<Postgres>()),
+        Ok("MySQL buyers") => runtime().block_on(sale::buyers::<MySql>()),
+        Ok("PostgreSQL buyers") => runtime().block_on(sale::buyers::<Postgres>()),
         _ => {
             let mut arguments = Arguments::from_args();
             arguments.test_threads.get_or_insert(THREADS);
-            let trials = trials::<MySql>().chain(trials::<Postgres>()).collect();
+            let mysql = [Kind::MariaDb, Kind::MySql].into_iter().flat_map(trials::<MySql>);
+            let trials = mysql.chain(trials::<Postgres>(Kind::Postgres)).collect();
             return libtest_mimic::run(&arguments, trials).exit_code();
         }
     }

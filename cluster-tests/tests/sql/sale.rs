@@ -35,10 +35,7 @@ async fn ten_thousand_buyers_get_exactly_a_hundred_through_rollbacks_and_a_crash
     let stock = stock.open().await.unwrap();
     let start = |process: usize| {
         let mut buyers = Command::new(std::env::current_exe().unwrap());
-        buyers
-            .env(ROLE, format!("{:?} buyers", DB::KIND))
-            .stdout(Stdio::piped())
-            .kill_on_drop(true);
+        buyers.env(ROLE, format!("{} buyers", DB::NAME)).stdout(Stdio::piped()).kill_on_drop(true);
         buyers.args([cluster.url(), world.server.url.clone()]);
         buyers.args([world.number, process].map(|number| number.to_string())).spawn().unwrap()
     };

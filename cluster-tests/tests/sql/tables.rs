@@ -72,7 +72,11 @@ async fn integer_keys_have_one_spelling<DB: Engine>(world: World<DB>) {
 
 async fn uuid_keys_have_one_spelling<DB: Engine>(world: World<DB>) {
     let id = "6f1c2a9e-3b4d-4c5e-8f70-a1b2c3d4e5f6";
-    world.run("CREATE TABLE ITEMS (sku UUID PRIMARY KEY, available INT, reserved INT)").await;
+    // MySQL has no such type, and keeps UUIDs as text.
+    let kind = if world.server.kind == Kind::MySql { "CHAR(36)" } else { "UUID" };
+    world
+        .run(&format!("CREATE TABLE ITEMS (sku {kind} PRIMARY KEY, available INT, reserved INT)"))
+        .await;
     world.run(&format!("INSERT INTO ITEMS VALUES ('{id}', 5, 0)")).await;
     let stock = world.builder().open().await.unwrap();
     let mut tx = stock.begin().await.unwrap();
@@ -87,7 +91,11 @@ async fn uuid_keys_have_one_spelling<DB: Engine>(world: World<DB>) {
 async fn a_collation_that_ignores_case_makes_no_second_item<DB: Engine>(world: World<DB>) {
     world.run(DB::pick("DO 0", "CREATE EXTENSION citext")).await;
     let kinds = DB::pick(
-        [("VARCHAR(9)", "cafe"), ("VARCHAR(9) CHARACTER SET latin1", "CAFÉ"), ("CHAR(9)", "Café ")],
+        [
+            ("VARCHAR(9)", "cafe"),
+            ("VARCHAR(9) CHARACTER SET latin1", "CAFÉ"),
+            ("CHAR(9) COLLATE utf8mb4_general_ci", "Café "),
+        ],
         [("citext", "café"), ("citext", "CAFé"), ("CHAR(9)", "Café ")],
     );
     for (kind, other) in kinds {
@@ -202,7 +210,7 @@ async fn bad_options_are_refused<DB: Engine>(world: World<DB>) {
     for builder in bad {
         assert_fails!(builder.open().await, Error::Invalid(_));
     }
-    if DB::KIND == Kind::MariaDb {
+    if world.server.kind != Kind::Postgres {
         let pool = pool::<DB>(&world.server.url, 1).await;
         DB::run(&mut pool.acquire().await.unwrap(), "SET autocommit = 0".into()).await.unwrap();
         let opened = SqlStock::open(&world.client, &pool, table(world.number)).await;

@@ -27,23 +27,19 @@ macro_rules! assert_fails {
 
 /// A database on which a case can run statements of its own.
 pub trait Engine: Database {
-    const KIND: Kind;
-
     fn run(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<u64>>;
 
     /// The columns of the one row that `sql` gives.
     fn numbers(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, Vec<i64>>;
 
-    fn pick<T>(mariadb: T, postgres: T) -> T {
-        if Self::KIND == Kind::MariaDb { mariadb } else { postgres }
+    fn pick<T>(mysql: T, postgres: T) -> T {
+        if Self::NAME == <MySql as sqlx::Database>::NAME { mysql } else { postgres }
     }
 }
 
 macro_rules! engine {
-    ($database:ty, $kind:expr) => {
+    ($database:ty) => {
         impl Engine for $database {
-            const KIND: Kind = $kind;
-
             fn run(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<u64>> {
                 let running = on.execute(AssertSqlSafe(sql));
                 Box::pin(async { Ok(running.await?.rows_affected()) })
@@ -62,18 +58,19 @@ macro_rules! engine {
     };
 }
 
-engine!(MySql, Kind::MariaDb);
-engine!(Postgres, Kind::Postgres);
+engine!(MySql);
+engine!(Postgres);
 
 pub struct Server {
     sql: Sql,
+    pub kind: Kind,
     pub url: String,
 }
 
 impl Server {
     pub fn start(kind: Kind) -> Self {
         let sql = Sql::start(kind, Use::Testing);
-        Self { url: sql.create_database("shop"), sql }
+        Self { url: sql.create_database("shop"), kind, sql }
     }
 }
 
@@ -194,13 +191,21 @@ impl<DB: Engine> World<DB> {
 
     /// Waits until a statement on `table` is waiting for a row.
     pub async fn until_blocked(&self, table: &str) {
-        // MariaDB's view of its transactions is a cache, which stands still while it is polled.
-        let sql = DB::pick(
-            "SELECT COUNT(*) FROM information_schema.processlist \
-             WHERE id <> CONNECTION_ID() AND time_ms > 200 AND LOCATE('{}', info)",
-            "SELECT COUNT(*) FROM pg_stat_activity \
-             WHERE wait_event_type = 'Lock' AND strpos(query, '{}') > 0",
-        );
+        let sql = match self.server.kind {
+            // Its view of its transactions is a cache, which stands still while it is polled.
+            Kind::MariaDb => {
+                "SELECT COUNT(*) FROM information_schema.processlist \
+                 WHERE id <> CONNECTION_ID() AND time_ms > 200 AND LOCATE('{}', info)"
+            }
+            Kind::MySql => {
+                "SELECT COUNT(*) FROM performance_schema.data_locks \
+                 WHERE lock_status = 'WAITING' AND LOCATE('{}', object_name)"
+            }
+            Kind::Postgres => {
+                "SELECT COUNT(*) FROM pg_stat_activity \
+                 WHERE wait_event_type = 'Lock' AND strpos(query, '{}') > 0"
+            }
+        };
         until(1, async || self.numbers(&sql.replace("{}", table)).await[0]).await;
     }
 }
