@@ -9,6 +9,7 @@ crate::cases! {
     waiters_are_served_in_order_with_rising_tokens: fair,
     a_release_at_any_moment_wakes_the_waiter,
     one_release_among_a_thousand_waiters_wakes_one: fair,
+    a_crowd_of_readers_is_let_in_together_and_only_as_far_as_a_writer: fair & shared,
     a_wait_that_runs_out_names_the_holder,
     a_try_does_not_pass_a_waiter: fair & shared,
     a_writer_is_served_in_its_turn_among_readers: fair & shared,
@@ -73,6 +74,23 @@ async fn one_release_among_a_thousand_waiters_wakes_one(world: World) {
     assert!(waiters.try_join_next().is_none());
     next.release().await.unwrap();
     assert!(waiters.join_next().await.unwrap().unwrap().unwrap().is_held());
+}
+
+async fn a_crowd_of_readers_is_let_in_together_and_only_as_far_as_a_writer(world: World) {
+    let (ann, bob) = (world.client().await, world.client().await);
+    let held = ann.lock("k").await.unwrap();
+    let crowd = || join_all((0..100).map(|_| queued(bob.lock("k").shared())));
+    let (before, writer, after) = (crowd().await, queued(bob.lock("k")).await, crowd().await);
+    held.release().await.unwrap();
+    let before = join_all(before.into_iter().map(granted)).await;
+    assert_eq!(counts(&ann, "k").await, (100, 101));
+    assert!(!writer.is_finished());
+    drop(before);
+    let writer = granted(writer).await;
+    assert_eq!(counts(&ann, "k").await, (1, 100));
+    assert!(!after.iter().any(|reader| reader.is_finished()));
+    drop(writer);
+    assert!(join_all(after.into_iter().map(granted)).await.iter().all(|it| it.is_held()));
 }
 
 async fn a_wait_that_runs_out_names_the_holder(world: World) {

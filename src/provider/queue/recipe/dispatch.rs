@@ -45,6 +45,7 @@ pub(in crate::provider::queue) fn start(
         ushers: Default::default(),
         seats: Default::default(),
         batches,
+        crowds: Default::default(),
     });
     tokio::spawn(run(session, orders_in, jobs));
     provider::Session { ttl, orders, events }

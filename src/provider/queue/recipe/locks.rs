@@ -8,7 +8,7 @@ use super::entry::{Entry, Record, holding, revoked};
 use super::session::Session;
 use crate::model::limits::{SHOWN_CLAIMS_MAX, STORE_CLAIMS_PER_LOCK_MAX};
 use crate::model::{Blocker, Error, ErrorKind, Lock, Mode, Obstacle, Result};
-use crate::provider::queue::store::{Joined, Line, NEAR, Node, Reach, parent};
+use crate::provider::queue::store::{Joined, Line, NEAR, Node, parent};
 
 /// One key of a claim that is not yet clear.
 pub(super) struct Blocked {
@@ -54,7 +54,7 @@ async fn look(
         let line = match line.take() {
             Some(line) => line,
             // An empty queue means nothing unless our own entry is still in it.
-            None => match session.persist(|| session.view.reader.ahead(&own, limit)).await? {
+            None => match session.ahead(&own, lock.mode, limit).await? {
                 Some((own, line)) if !Record::of(&own).revoked => line,
                 _ => return Err(revoked(ErrorKind::Lost)),
             },
@@ -115,9 +115,7 @@ pub(super) async fn last_blocker(
 
 /// The front of `own`'s queue, as far as its holders go.
 async fn front(session: &Session, own: &Node) -> Result<Line> {
-    let list = |count| {
-        session.persist(move || session.view.reader.list(parent(&own.path), Reach::First(count)))
-    };
+    let list = |count| session.first(parent(&own.path), count);
     let line = list(NEAR).await?;
     let shares = |node| !Record::of(node).mode.conflicts_with(Mode::Shared);
     if line.more && line.nodes.iter().all(shares) { list(SHOWN_CLAIMS_MAX).await } else { Ok(line) }

@@ -7,6 +7,7 @@
 
 mod batches;
 mod claim;
+mod crowds;
 mod detached;
 mod dispatch;
 mod entry;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::View;
 use super::batches::Batches;
+use super::crowds::Crowds;
 use super::entry::{Record, encode, not_held, revoked};
 use super::permits::Usher;
 use super::seats::Seats;
@@ -36,6 +37,7 @@ pub(super) struct Session {
     pub ushers: Mutex<HashMap<Key, Weak<Usher>>>,
     pub seats: Mutex<Seats>,
     pub batches: Batches,
+    pub crowds: Crowds,
 }
 
 /// What came of a conditional write.
