@@ -9,6 +9,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -213,12 +214,21 @@ def test_only_values_with_one_text_in_every_process_go_in_a_key(client):
         return client.locked(template)(lambda it: next(client.list()).key)(value)
 
     for varying in object(), len, {"a", "b"}, [[[[[{"a", "b"}]]]]], Order(object()), Tagged():
-        for template in "k:{it}", "k:{it!s}", "k:{it!r}":
+        for template in "k:{it}", "k:{it!s}":
             with pytest.raises(tenure.Invalid, match="may differ between processes"):
                 key_of(template, varying)
-    colour = enum.Enum("Colour", ["RED"]).RED
-    for plain in None, 1.5, Decimal("1.50"), uuid.uuid4(), date(2027, 1, 2), colour, (1, ["a"]):
+    with pytest.raises(tenure.Invalid, match="!r may differ"):
+        key_of("k:{it!r}", "a")
+    for plain in None, True, 1.5, Decimal("1.50"), uuid.uuid4(), date(2027, 1, 2), Path("a/b"):
         assert key_of("k:{it}", plain) == f"k:{plain}"
+
+    class Colour(str, enum.Enum):
+        RED = "red"
+
+    class Name(Tagged, str):
+        pass
+
+    assert [key_of("k:{it}", it) for it in (Colour.RED, Name("red"))] == ["k:red"] * 2
 
 
 def test_a_label_may_show_any_value(client):
@@ -243,11 +253,10 @@ print(job())
 
 @pytest.fixture
 def python(tmp_path):
-    """Runs Python beside the packages `app` and `mail`, which each have a module `jobs`."""
-    for package in tmp_path / "app", tmp_path / "mail":
-        package.mkdir()
-        (package / "__init__.py").touch()
-        (package / "jobs.py").write_text(SCRIPT)
+    """Runs Python beside the package `app`, which has the module `jobs`."""
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__init__.py").touch()
+    (tmp_path / "app/jobs.py").write_text(SCRIPT)
     return lambda *how: subprocess.run(
         [sys.executable, *how], cwd=tmp_path, text=True, capture_output=True
     )
@@ -268,6 +277,7 @@ multiprocessing.get_context("spawn").Process().start()
         ["-c", "import app.jobs"],
         ["-c", "import sys; sys.path.append('app'); import jobs"],
         ["-m", "cProfile", "-o", "profile", "app/jobs.py"],
+        ["-c", "import runpy; runpy.run_path('app/jobs.py')"],
         ["-c", SPAWNED],
     ],
 )
@@ -275,9 +285,15 @@ def test_a_default_key_is_the_same_however_its_file_is_reached(python, how):
     assert python(*how).stdout == "jobs.job\n"
 
 
-def test_two_functions_cannot_share_a_default_key(python):
-    both = python("-c", "import app.jobs, mail.jobs")
-    assert "would share the default key 'jobs.job'" in both.stderr
+def test_two_functions_of_one_client_cannot_share_a_default_key(client, other):
+    def job_in(file):
+        return eval("lambda: None", {"__file__": file})
+
+    client.locked()(job_in("app/jobs.py"))
+    client.locked()(job_in("app/jobs.py"))
+    other.locked()(job_in("mail/jobs.py"))
+    with pytest.raises(tenure.Invalid, match=r"would share the default key 'jobs\.<lambda>'"):
+        client.locked()(job_in("mail/jobs.py"))
 
 
 def test_a_decorator_without_parentheses_is_refused(client):

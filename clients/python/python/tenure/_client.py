@@ -13,7 +13,6 @@ from ._decorator import Arguments, F, Keys, decorator
 from ._election import AsyncElection, Election
 from ._errors import TimedOut
 from ._guard import AsyncGuard, AsyncPermit, Guard, Permit
-from ._keys import default_key
 from ._loop import finish
 from ._native import Call, Request
 from ._records import Capabilities, Change, KeyInfo, SemaphoreInfo, Status
@@ -83,7 +82,7 @@ class _Client(Generic[LockClaim, PermitClaim]):
         if keys is None:
 
             def by_name(function: F) -> F:
-                key = default_key(function)
+                key = self._session.default_keys.of(function)
                 return self.locked(lambda *_, **__: key, shared=shared, **terms)(function)
 
             return by_name

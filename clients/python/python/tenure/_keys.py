@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import datetime
 import inspect
+import os
 import string
 from collections.abc import Callable
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from numbers import Integral
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -15,42 +17,50 @@ from uuid import UUID
 from ._errors import Invalid
 
 # The text of any other type may show an address, or a set in the order of this process's hashes.
-_PLAIN = (str, bytes, int, float, Decimal, UUID, datetime.date, datetime.time, PurePath, type(None))
+_PLAIN = {bool, bytes, float, Decimal, UUID, date, time, datetime, type(None)}
 
 
-def _is_plain(value: object) -> bool:
+def _plain(value: object) -> object:
+    """What stands for `value`. A subclass's own text, or an enum's, is not to be relied on."""
     if isinstance(value, Enum):
-        return _is_plain(value.value)
-    if type(value) is tuple or type(value) is list:
-        return all(map(_is_plain, value))
-    return isinstance(value, _PLAIN)
+        return _plain(value.value)
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, PurePath):
+        return os.fspath(value)
+    raise Invalid(
+        f"the text of this {type(value).__name__} may differ between processes, so it cannot go "
+        "in a key; name one of its fields, or make the key with a function"
+    )
 
 
 class _Formatter(string.Formatter):
     def convert_field(self, value: Any, conversion: str | None) -> Any:
-        if not _is_plain(value):
-            raise Invalid(
-                f"the text of this {type(value).__name__} may differ between processes, so it "
-                "cannot go in a key; name one of its fields, or make the key with a function"
-            )
-        return super().convert_field(value, conversion)
+        if conversion not in (None, "s"):
+            raise Invalid(f"!{conversion} may differ between processes, so it cannot go in a key")
+        return super().convert_field(_plain(value), conversion)
 
 
 KEY_FORMATTER = _Formatter()
 
-# The file of the function that has each default key.
-_FILES: dict[str, Path] = {}
 
+class DefaultKeys:
+    """Names functions after their files. A module's name depends on how it was loaded."""
 
-def default_key(function: Callable[..., Any]) -> str:
-    """Leaves out the package, which depends on how a process reached the file."""
-    module = function.__module__.rpartition(".")[2]
-    # Not `sys.modules`, whose `__main__` may be a launcher such as cProfile.
-    name = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
-    file = Path(name or module).resolve()
-    if module in ("__main__", "__mp_main__"):
-        module = file.stem
-    key = f"{module}.{function.__qualname__}"
-    if (first := _FILES.setdefault(key, file)) != file:
-        raise Invalid(f"{first} and {file} would share the default key {key!r}; give them keys")
-    return key
+    def __init__(self) -> None:
+        self._files: dict[str, Path] = {}
+
+    def of(self, function: Callable[..., Any]) -> str:
+        name = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
+        if not name:
+            return f"{function.__module__}.{function.__qualname__}"
+        file = Path(name).absolute()
+        module = file.parent.name if file.stem == "__init__" else file.stem
+        key, file = f"{module}.{function.__qualname__}", file.resolve()
+        if (first := self._files.setdefault(key, file)) != file:
+            raise Invalid(f"{first} and {file} would share the default key {key!r}; give them keys")
+        return key

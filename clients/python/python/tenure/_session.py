@@ -11,6 +11,7 @@ from . import _native
 from ._arguments import Seconds
 from ._calls import wait_for
 from ._errors import Error, Invalid, Unavailable, Unsupported
+from ._keys import DefaultKeys
 from ._native import Call
 
 _LOG = logging.getLogger("tenure")
@@ -59,6 +60,7 @@ class Session:
         self._on_fallback = on_fallback
         self._clients: dict[int, _native.Client] = {}
         self._is_closed = self._is_local = False
+        self.default_keys = DefaultKeys()
 
     def open(self, *, lazy: bool) -> Call[_native.Client]:
         return _native.Client.connect(self._options, lazy).then(self._adopt)
