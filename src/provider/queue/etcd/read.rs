@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::pb::range_request::{SortOrder, SortTarget};
 use super::pb::{self, request_op, response_op, watch_event};
@@ -14,6 +13,8 @@ use crate::provider::queue::store::{Line, NEAR, Node, Reach, Reader, Sign, Signs
 
 /// How many keys a listing fetches at a time.
 const PAGE_KEYS: i64 = 10_000;
+/// Few enough that a listing leaves room for the client's acquires and releases.
+const LONG_READS_AT_ONCE: usize = 4;
 
 pub(super) struct Keys {
     pub servers: Arc<Servers>,
@@ -146,7 +147,8 @@ impl Reader for Keys {
                 false => line(directory, range).nodes,
             })
         };
-        try_join_all(directories.iter().map(String::as_str).zip(ranges).map(whole)).await
+        let reads: Vec<_> = directories.iter().map(String::as_str).zip(ranges).map(whole).collect();
+        stream::iter(reads).buffered(LONG_READS_AT_ONCE).try_collect().await
     }
 
     async fn ahead(&self, own: &Node, limit: usize) -> Result<Option<(Node, Line)>> {
