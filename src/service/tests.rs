@@ -17,7 +17,6 @@ use crate::wire::{Attached, Frame, Hello};
 
 const FIRST: Leadership = Leadership { term: 1, node: 1 };
 const TTL: Duration = Duration::from_secs(10);
-/// How long the log waits for a majority to confirm its leader.
 const CONFIRMING: Duration = Duration::from_millis(200);
 
 struct Proposal {
@@ -30,6 +29,8 @@ struct HeldLog {
     leader: watch::Sender<Leader>,
     proposals: mpsc::UnboundedSender<Proposal>,
     has_majority: AtomicBool,
+    /// Whether it stops waiting for a majority after [`CONFIRMING`].
+    gives_up: AtomicBool,
 }
 
 #[async_trait]
@@ -52,6 +53,9 @@ impl Log for HeldLog {
         if self.has_majority.load(Ordering::Relaxed) {
             Ok(())
         } else {
+            if !self.gives_up.load(Ordering::Relaxed) {
+                return std::future::pending().await;
+            }
             tokio::time::sleep(CONFIRMING).await;
             Err(Error::unavailable("no majority has answered"))
         }
@@ -110,6 +114,7 @@ impl Bench {
             leader: watch::Sender::new(Leader::Me(FIRST)),
             proposals: send,
             has_majority: false.into(),
+            gives_up: false.into(),
         });
         let clock = Arc::new(PausedClock(Instant::now()));
         let (service, run) = Service::new(Machine::default(), log.clone(), clock.clone());
@@ -282,6 +287,7 @@ async fn a_leader_without_a_majority_answers_only_stale_questions() {
 #[tokio::test(start_paused = true)]
 async fn reads_ride_out_a_majority_that_is_briefly_silent() {
     let bench = Bench::new();
+    bench.log.gives_up.store(true, Ordering::Relaxed);
     let link = bench.service.link();
     let check =
         link.query(Query::Check { key: Key::new("k").unwrap(), token: 1 }, Freshness::Current);

@@ -99,7 +99,7 @@ async fn members_are_added_removed_and_made_to_lead_under_load() {
             shell.ok(&format!("tenure member add 4 {by_name}"));
             assert_eq!(voters(&shell), [1, 2, 3, 4]);
         }
-        for id in [4, 2, 2] {
+        for id in [4, 2] {
             let node = &shell.cluster.as_ref().unwrap()[id - 1];
             let terms = || node.log().matches(&format!("node {id} leads")).count();
             let (before, led) = (terms(), shell.json("tenure status --json")["leader"] == id);
@@ -108,7 +108,7 @@ async fn members_are_added_removed_and_made_to_lead_under_load() {
             wait_for("it to lead", || (led || terms() > before).then_some(()));
             load.advance();
         }
-        shell.ok("tenure member remove 2");
+        shell.ok("tenure member lead 2 && tenure member remove 2");
         assert_eq!(voters(&shell), [1, 3, 4]);
         load.advance();
 
