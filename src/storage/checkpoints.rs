@@ -75,7 +75,7 @@ impl Checkpoints {
         let bin = self.new_scratch()?;
         let discard =
             |generation: u64| fs::rename(self.path(generation), bin.0.join(generation.to_string()));
-        let _in_place = self.in_place.write();
+        let in_place = self.in_place.write();
         if self.path(generation).exists() {
             rustix::fs::renameat_with(
                 rustix::fs::CWD,
@@ -90,7 +90,9 @@ impl Checkpoints {
         files::sync(&self.folder)?;
         self.generations()?.into_iter().rev().skip(GENERATIONS_KEPT).try_for_each(discard)?;
         // Or a power cut could bring a generation's name back after the bin had been emptied.
-        files::sync(&self.folder)
+        files::sync(&self.folder)?;
+        drop(in_place);
+        files::wear_down(&bin.0)
     }
 
     pub(super) fn read(&self, generation: u64) -> io::Result<impl Read + Send + use<>> {

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 /// Syncs a file, or the names in a folder.
 pub(super) fn sync(path: &Path) -> io::Result<()> {
@@ -23,6 +25,21 @@ pub(super) fn remove_folder(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,
     }
+}
+
+/// Shrinks the files below `folder` a step at a time, ahead of its removal. A file system that
+/// discards what is freed would hold up every sync while it dealt with a large file at once.
+pub(super) fn wear_down(folder: &Path) -> io::Result<()> {
+    const STEP_BYTES: u64 = 2 << 20;
+    const REST: Duration = Duration::from_millis(5);
+    for path in walk(folder)?.into_iter().filter(|path| path.is_file()) {
+        let file = File::options().write(true).open(path)?;
+        for steps in (1..file.metadata()?.len() / STEP_BYTES).rev() {
+            file.set_len(steps * STEP_BYTES)?;
+            thread::sleep(REST);
+        }
+    }
+    Ok(())
 }
 
 /// What a folder holds, sorted.
