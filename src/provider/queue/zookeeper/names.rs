@@ -1,5 +1,7 @@
 //! The names of entries, as Curator spells them, and the order that they give.
 
+use std::collections::HashSet;
+
 use crate::model::{ClaimId, Mode};
 use crate::provider::queue::store::Node;
 
@@ -55,6 +57,13 @@ pub(super) fn sort(nodes: &mut [Node]) {
     }
 }
 
+/// Whether one of the `writers`, which have gone, may have left a reader of Curator's among `names`.
+pub(super) fn may_have_downgraded(writers: &[&str], names: &[String]) -> bool {
+    let numbers: HashSet<_> = writers.iter().map(|name| sequence(name)).collect();
+    let mut readers = names.iter().filter(|name| name.contains(READ)).map(|name| sequence(name));
+    readers.any(|number| number.is_none() || numbers.contains(&None) || numbers.contains(&number))
+}
+
 /// Why `path`, less its first slash, cannot name a znode.
 pub(super) fn path_fault(path: &str) -> Option<&'static str> {
     if path.split('/').any(|name| matches!(name, "" | "." | "..")) {
@@ -96,5 +105,15 @@ mod tests {
     #[test]
     fn a_downgrade_by_curator_keeps_its_place() {
         assert_eq!(sorted(&[("w-__WRIT__0000000006", 2), ("r-__READ__0000000005", 3)]), [3, 2]);
+    }
+
+    #[test]
+    fn a_writer_that_has_gone_matters_only_if_a_reader_may_have_its_number() {
+        let has_heir = |writer, name: &str| may_have_downgraded(&[writer], &[name.into()]);
+        assert!(has_heir("w-__WRIT__0000000005", "r-__READ__0000000005"));
+        assert!(has_heir("w-__WRIT__2147483647", "r-__READ__0000000006"));
+        assert!(has_heir("w-__WRIT__0000000005", "r-__READ__-2147483648"));
+        assert!(!has_heir("w-__WRIT__0000000005", "r-__READ__0000000006"));
+        assert!(!has_heir("w-__WRIT__2147483647", "x-__WRIT__2147483647"));
     }
 }

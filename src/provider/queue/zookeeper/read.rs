@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use zookeeper_client as zk;
 
 use super::failure;
-use super::names::{READ, WRITE, sequence, sort};
+use super::names::{READ, WRITE, may_have_downgraded, sequence, sort};
 use crate::model::{Error, ErrorKind, Result};
 use crate::provider::queue::layout::Layout;
 use crate::provider::queue::store::{
@@ -160,26 +160,34 @@ impl Tree {
     /// The entries among `names`, in queue order. None if the list must be read again.
     async fn read(&self, directory: &str, names: &[String]) -> Result<Option<Vec<Node>>> {
         let paths: Vec<_> = paths(directory, names).collect();
-        Ok(entries(names, self.get_all(&paths).await?))
+        self.entries(directory, names, self.get_all(&paths).await?).await
+    }
+
+    /// The same, given what was `found` at those names.
+    async fn entries(
+        &self,
+        directory: &str,
+        names: &[String],
+        found: Vec<Option<Node>>,
+    ) -> Result<Option<Vec<Node>>> {
+        let gone =
+            names.iter().zip(&found).filter(|(name, it)| it.is_none() && name.contains(WRITE));
+        let gone: Vec<_> = gone.map(|(name, _)| name.as_str()).collect();
+        // To start again whenever a writer has gone would never end on a long, busy queue.
+        if !gone.is_empty() && may_have_downgraded(&gone, &self.children(directory).await?) {
+            return Ok(None);
+        }
+        // Under compat, other children are the directories of other locks.
+        let belongs =
+            |node: &Node| node.owner != 0 || Layout::is_limits(&node.path) && !node.data.is_empty();
+        let mut nodes: Vec<_> = found.into_iter().flatten().filter(belongs).collect();
+        sort(&mut nodes);
+        Ok(Some(nodes))
     }
 }
 
 fn paths(directory: &str, names: &[String]) -> impl Iterator<Item = String> {
     names.iter().map(move |name| format!("{directory}/{name}"))
-}
-
-/// The entries among what was `found` at `names`, in queue order. None if the list must be read again.
-fn entries(names: &[String], found: Vec<Option<Node>>) -> Option<Vec<Node>> {
-    // A writer of Curator's that has gone may have left a reader in its place.
-    if names.iter().zip(&found).any(|(name, node)| node.is_none() && name.contains(WRITE)) {
-        return None;
-    }
-    // Under compat, other children are the directories of other locks.
-    let belongs =
-        |node: &Node| node.owner != 0 || Layout::is_limits(&node.path) && !node.data.is_empty();
-    let mut nodes: Vec<_> = found.into_iter().flatten().filter(belongs).collect();
-    sort(&mut nodes);
-    Some(nodes)
 }
 
 /// Sorts `names` by their numbers, if all can be trusted. Only then may some be left unread.
@@ -219,7 +227,8 @@ impl Reader for Tree {
         let all: Vec<_> = listed.iter().flat_map(|(it, names)| paths(it, names)).collect();
         let (mut found, mut queues) = (self.get_all(&all).await?.into_iter(), Vec::new());
         for (directory, names) in listed {
-            queues.push(match entries(&names, found.by_ref().take(names.len()).collect()) {
+            let found = found.by_ref().take(names.len()).collect();
+            queues.push(match self.entries(directory, &names, found).await? {
                 Some(nodes) => nodes,
                 None => self.list(directory, Reach::All).await?.nodes,
             });
