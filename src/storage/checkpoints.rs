@@ -92,7 +92,10 @@ impl Checkpoints {
         // Or a power cut could bring a generation's name back after the bin had been emptied.
         files::sync(&self.folder)?;
         drop(in_place);
-        files::wear_down(&bin.0)
+        if let Err(error) = files::wear_down(&bin.0) {
+            tracing::debug!(%error, "an old checkpoint will be removed at once");
+        }
+        Ok(())
     }
 
     pub(super) fn read(&self, generation: u64) -> io::Result<impl Read + Send + use<>> {

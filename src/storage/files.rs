@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -32,11 +33,17 @@ pub(super) fn remove_folder(path: &Path) -> io::Result<()> {
 pub(super) fn wear_down(folder: &Path) -> io::Result<()> {
     const STEP_BYTES: u64 = 2 << 20;
     const REST: Duration = Duration::from_millis(5);
-    for path in walk(folder)?.into_iter().filter(|path| path.is_file()) {
-        let file = File::options().write(true).open(path)?;
-        for steps in (1..file.metadata()?.len() / STEP_BYTES).rev() {
-            file.set_len(steps * STEP_BYTES)?;
-            thread::sleep(REST);
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        // An operator's copy may share a file with it, by either kind of link. This follows none.
+        let (path, found) = (entry.path(), entry.metadata()?);
+        if found.is_dir() {
+            wear_down(&path)?;
+        } else if found.is_file() && found.nlink() == 1 {
+            for steps in (1..found.len() / STEP_BYTES).rev() {
+                File::options().write(true).open(&path)?.set_len(steps * STEP_BYTES)?;
+                thread::sleep(REST);
+            }
         }
     }
     Ok(())
@@ -64,4 +71,24 @@ pub(super) fn walk(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// Names the path in an error, keeping its kind.
 pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wearing_down_spares_what_is_also_reached_from_outside() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        let names = ["bin/old/own", "bin/old/copied", "outside/linked"];
+        for name in names {
+            fs::create_dir_all(at(name).parent().unwrap()).unwrap();
+            File::create(at(name)).unwrap().set_len(8 << 20).unwrap();
+        }
+        fs::hard_link(at("bin/old/copied"), at("copy")).unwrap();
+        std::os::unix::fs::symlink(at("outside"), at("bin/link")).unwrap();
+        wear_down(&at("bin")).unwrap();
+        assert_eq!(names.map(|name| at(name).metadata().unwrap().len() >> 20), [2, 8, 8]);
+    }
 }
