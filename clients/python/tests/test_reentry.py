@@ -7,7 +7,7 @@ import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -200,6 +200,8 @@ def test_a_decorator_refuses_what_it_could_not_protect(client):
             client.locked("k")(lazy)
     with pytest.raises(TypeError, match="run after the release"):
         client.locked("k")(lambda: coroutine())()
+    with pytest.raises(tenure.Invalid, match="no default key"):
+        client.locked()(Order)
     with pytest.raises(TypeError, match="above"):
         client.locked("k")(staticmethod(len))
 
@@ -221,6 +223,12 @@ def test_only_values_with_one_text_in_every_process_go_in_a_key(client):
         key_of("k:{it!r}", "a")
     for plain in None, True, 1.5, Decimal("1.50"), uuid.uuid4(), date(2027, 1, 2), Path("a/b"):
         assert key_of("k:{it}", plain) == f"k:{plain}"
+
+    noon = datetime(2027, 1, 2, 12, tzinfo=timezone(timedelta(hours=9)))
+    assert key_of("k:{it:%Y-%m-%d %H}", noon) == "k:2027-01-02 03"
+    for template, value in ("{it:%b}", noon), ("{it:%s}", noon), ("{it:n}", 1000):
+        with pytest.raises(tenure.Invalid, match="depends on the locale"):
+            key_of(template, value)
 
     class Colour(str, enum.Enum):
         RED = "red"

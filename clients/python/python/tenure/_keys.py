@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import string
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from numbers import Integral
@@ -18,12 +19,15 @@ from ._errors import Invalid
 
 # The text of any other type may show an address, or a set in the order of this process's hashes.
 _PLAIN = {bool, bytes, float, Decimal, UUID, date, time, datetime, type(None)}
+_NUMERIC_DIRECTIVE = re.compile("%[YymdHMSfjGVuFT%]")
 
 
 def _plain(value: object) -> object:
     """What stands for `value`. A subclass's own text, or an enum's, is not to be relied on."""
     if isinstance(value, Enum):
         return _plain(value.value)
+    if type(value) is datetime and value.utcoffset() is not None:
+        return value.astimezone(timezone.utc)
     if type(value) in _PLAIN:
         return value
     if isinstance(value, str):
@@ -44,6 +48,15 @@ class _Formatter(string.Formatter):
             raise Invalid(f"!{conversion} may differ between processes, so it cannot go in a key")
         return super().convert_field(_plain(value), conversion)
 
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        if isinstance(value, date | time):
+            is_local = "%" in _NUMERIC_DIRECTIVE.sub("", format_spec)
+        else:
+            is_local = format_spec.endswith("n")
+        if is_local:
+            raise Invalid(f"{format_spec!r} depends on the locale, so it cannot go in a key")
+        return super().format_field(value, format_spec)
+
 
 KEY_FORMATTER = _Formatter()
 
@@ -55,10 +68,12 @@ class DefaultKeys:
         self._files: dict[str, Path] = {}
 
     def of(self, function: Callable[..., Any]) -> str:
-        name = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
-        if not name:
+        inner = inspect.unwrap(function)
+        if not hasattr(inner, "__globals__"):
+            raise Invalid(f"{function!r} is no function, so it has no default key; give it a key")
+        if not (name := inner.__globals__.get("__file__")):
             return f"{function.__module__}.{function.__qualname__}"
-        file = Path(name).absolute()
+        file = Path(os.path.abspath(name))
         module = file.parent.name if file.stem == "__init__" else file.stem
         key, file = f"{module}.{function.__qualname__}", file.resolve()
         if (first := self._files.setdefault(key, file)) != file:
