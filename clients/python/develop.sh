@@ -1,4 +1,4 @@
-# Sourced by the scripts, from the repository's root. All that it makes goes under target/python.
+# Sourced by the scripts, from the repository's root. All that it makes goes under target/.
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 work=$target/python

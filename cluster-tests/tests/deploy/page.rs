@@ -102,7 +102,6 @@ async fn an_operator_finds_holders_queues_tenants_and_stock() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_page_says_what_is_wrong_and_works_without_a_quorum() {
     let mut cluster = Cluster::start(TENURE, 3);
-    cluster.wait_until_whole();
     let _guard =
         connect(&cluster).await.lock("kept").lease(10 * PATIENCE).detached().await.unwrap();
     let leader = cluster.leader();

@@ -41,7 +41,6 @@ fn a_node_is_alive_throughout_and_ready_only_in_a_quorum() {
 #[tokio::test]
 async fn a_node_that_comes_back_is_not_ready_before_it_can_replace_another() {
     let mut cluster = cluster(3);
-    cluster.wait_until_whole();
     let client = builder(&cluster).connect().await.unwrap();
     let back = (cluster.leader() + 1) % 3;
     cluster[back].kill();

@@ -77,7 +77,7 @@ class _Client(Generic[LockClaim, PermitClaim]):
         """A decorator that runs a plain or async function under a lock.
 
         `keys` is a template such as "order:{order.id}", several of them, or a function of the same
-        arguments. By default it is the function's name. The label is a template too.
+        arguments. By default it is the file's and the function's name. The label is a template too.
         """
         if keys is None:
 
